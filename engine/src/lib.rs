@@ -1,0 +1,1 @@
+//! Tidemill's pipeline model and its execution on timely dataflow.

@@ -1,0 +1,1 @@
+//! Tidemill's JSON steps, expressions, transforms and connectors.

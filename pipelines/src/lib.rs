@@ -1,0 +1,1 @@
+//! Tidemill's ready-made pipelines and the tidemill command.

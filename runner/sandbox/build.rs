@@ -1,0 +1,3 @@
+//! Generates the gRPC server stubs.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Local stand-ins for the cloud services that Tidemill connects to.

@@ -1,0 +1,1 @@
+//! An Apache Beam-style streaming engine: exactly once, in one small program.

@@ -1,0 +1,1 @@
+//! Tidemill's whole-pipeline tests and benchmarks.
