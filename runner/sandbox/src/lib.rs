@@ -1,1 +1,22 @@
 //! Local stand-ins for the cloud services that Tidemill connects to.
+//!
+//! Each speaks its service's wire protocol on a loopback port, is strict where the service is, and
+//! can be told to misbehave in the ways the service does. Start with [`Sandbox`].
+//!
+//! This crate depends on no other part of Tidemill, so that it cannot share a connector's mistake.
+
+pub mod auth;
+pub mod clock;
+mod directory;
+mod error;
+pub mod faults;
+pub mod host;
+mod remote;
+mod sandbox;
+
+pub use error::{Error, Result};
+pub use faults::When;
+pub use remote::Remote;
+pub use sandbox::{Sandbox, serve};
+/// A gRPC status code, as faults and refusals carry it.
+pub use tonic::Code;

@@ -1,0 +1,3 @@
+//! Drives the sandbox from outside, over its wire protocols.
+
+mod shell;
