@@ -1,1 +1,4 @@
-//! Tidemill's JSON steps, expressions, transforms and connectors.
+//! What Tidemill's pipelines are made of: JSON, expressions, standard transforms, and one folder
+//! for each connector. Connectors use only the engine's public API, as a user's own would.
+
+pub mod json;

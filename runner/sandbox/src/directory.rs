@@ -26,10 +26,7 @@ impl Directory {
     pub(crate) fn claim(path: &Path) -> Result<Self> {
         let failed = || Error::io(format!("keep a sandbox in {}", path.display()));
         fs::create_dir_all(path).map_err(failed())?;
-        let lock = File::options()
-            .create(true)
-            .append(true)
-            .open(path.join("lock"));
+        let lock = File::options().create(true).append(true).open(path.join("lock"));
         let lock = lock.map_err(failed())?;
         match lock.try_lock() {
             Ok(()) => {}
@@ -37,11 +34,7 @@ impl Directory {
             Err(TryLockError::Error(cause)) => return Err(failed()(cause)),
         }
         remove_stale_env(&path.join(ENV))?;
-        Ok(Self {
-            path: path.to_owned(),
-            env: None,
-            _lock: lock,
-        })
+        Ok(Self { path: path.to_owned(), env: None, _lock: lock })
     }
 
     /// Writes `env`, which appears whole or not at all.
@@ -79,9 +72,7 @@ fn remove_stale_env(env: &Path) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
         Ok(text) if text.starts_with(HEADING) => fs::remove_file(env),
-        Ok(_) => Err(io::Error::other(
-            "no sandbox wrote it; move it, or choose another folder",
-        )),
+        Ok(_) => Err(io::Error::other("no sandbox wrote it; move it, or choose another folder")),
     };
     removed.map_err(Error::io(format!("replace {}", env.display())))
 }

@@ -39,18 +39,12 @@ pub enum Error {
 impl Error {
     /// For `map_err`: names the action that an I/O error interrupted.
     pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io {
-            action: action.into(),
-            cause,
-        }
+        move |cause| Self::Io { action: action.into(), cause }
     }
 }
 
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
-        Self::Refused {
-            code: status.code(),
-            message: status.message().to_owned(),
-        }
+        Self::Refused { code: status.code(), message: status.message().to_owned() }
     }
 }

@@ -48,10 +48,7 @@ struct Armed<F> {
 
 impl<F> Default for Faults<F> {
     fn default() -> Self {
-        Self {
-            any_armed: AtomicBool::new(false),
-            armed: Mutex::default(),
-        }
+        Self { any_armed: AtomicBool::new(false), armed: Mutex::default() }
     }
 }
 
@@ -64,21 +61,14 @@ impl<F: PartialEq> Faults<F> {
         };
         let random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let mut armed = self.armed.lock();
-        armed.push(Armed {
-            fault,
-            when,
-            random,
-            strikes: 0,
-        });
+        armed.push(Armed { fault, when, random, strikes: 0 });
         self.any_armed.store(true, Ordering::Release);
     }
 
     /// Disarms every fault, keeping the counts of their strikes.
     pub fn clear(&self) {
         let mut armed = self.armed.lock();
-        armed
-            .iter_mut()
-            .for_each(|armed| armed.when = When::Next(0));
+        armed.iter_mut().for_each(|armed| armed.when = When::Next(0));
         self.any_armed.store(false, Ordering::Release);
     }
 
@@ -88,9 +78,7 @@ impl<F: PartialEq> Faults<F> {
             return None;
         }
         let mut armed = self.armed.lock();
-        armed
-            .iter_mut()
-            .find_map(|armed| applies(&armed.fault).filter(|_| armed.roll()))
+        armed.iter_mut().find_map(|armed| applies(&armed.fault).filter(|_| armed.roll()))
     }
 
     /// An occasion for exactly this fault: whether it strikes.
@@ -101,11 +89,7 @@ impl<F: PartialEq> Faults<F> {
     /// How often this fault has struck.
     pub fn count(&self, fault: &F) -> u64 {
         let armed = self.armed.lock();
-        armed
-            .iter()
-            .filter(|armed| armed.fault == *fault)
-            .map(|armed| armed.strikes)
-            .sum()
+        armed.iter().filter(|armed| armed.fault == *fault).map(|armed| armed.strikes).sum()
     }
 }
 

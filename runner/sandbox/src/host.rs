@@ -32,10 +32,7 @@ impl Runtime {
             .enable_all()
             .build()
             .map_err(Error::io("start the sandbox's threads"))?;
-        Ok(Self {
-            handle: runtime.handle().clone(),
-            owned: Some(runtime),
-        })
+        Ok(Self { handle: runtime.handle().clone(), owned: Some(runtime) })
     }
 
     /// Runs a task until it ends or the runtime is dropped.
@@ -73,11 +70,7 @@ pub struct Host {
 impl Host {
     /// A host with nothing on it yet.
     pub fn start() -> Result<Self> {
-        Ok(Self {
-            runtime: Runtime::start()?,
-            clock: Clock::default(),
-            auth: Auth::default(),
-        })
+        Ok(Self { runtime: Runtime::start()?, clock: Clock::default(), auth: Auth::default() })
     }
 
     /// Binds a free port on 127.0.0.1.
@@ -87,9 +80,7 @@ impl Host {
             let address = listener.local_addr()?;
             Ok((listener, address))
         };
-        self.runtime
-            .block_on(bind)
-            .map_err(Error::io("listen on 127.0.0.1"))
+        self.runtime.block_on(bind).map_err(Error::io("listen on 127.0.0.1"))
     }
 
     /// Serves gRPC on a free port. Every call's token is checked, and other methods than those of
@@ -99,11 +90,7 @@ impl Host {
         let gate = middleware::from_fn_with_state(self.auth.clone(), gate);
         let routes = Routes::from(routes.into_axum_router().layer(gate));
         let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
-        self.runtime.spawn(
-            Server::builder()
-                .add_routes(routes)
-                .serve_with_incoming(connections),
-        );
+        self.runtime.spawn(Server::builder().add_routes(routes).serve_with_incoming(connections));
         Ok(address)
     }
 }

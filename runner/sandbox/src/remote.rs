@@ -18,11 +18,7 @@ impl Remote {
     /// Finds the sandbox in `dir`, or fails with [`Error::NotRunning`].
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         let dir = dir.as_ref().to_owned();
-        Ok(Self {
-            variables: directory::announced(&dir)?,
-            runtime: Runtime::start()?,
-            dir,
-        })
+        Ok(Self { variables: directory::announced(&dir)?, runtime: Runtime::start()?, dir })
     }
 
     /// The value that the sandbox announced for a variable.

@@ -77,9 +77,7 @@ pub fn serve(dir: impl AsRef<Path>, ready: impl FnOnce(&Sandbox)) -> Result<()> 
     let runtime = Runtime::start()?;
     let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
     let listen = async { kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>() };
-    let mut signals = runtime
-        .block_on(listen)
-        .map_err(Error::io("listen for signals"))?;
+    let mut signals = runtime.block_on(listen).map_err(Error::io("listen for signals"))?;
 
     let sandbox = Sandbox::start_shared(dir)?;
     ready(&sandbox);

@@ -9,10 +9,7 @@ use tidemill_sandbox::{Error, Remote, Sandbox};
 fn a_folder_holds_one_sandbox_at_a_time() {
     let dir = tempfile::tempdir().unwrap();
     let first = Sandbox::start_shared(dir.path()).unwrap();
-    assert!(matches!(
-        Sandbox::start_shared(dir.path()),
-        Err(Error::AlreadyRunning(_))
-    ));
+    assert!(matches!(Sandbox::start_shared(dir.path()), Err(Error::AlreadyRunning(_))));
     Remote::open(dir.path()).unwrap();
     drop(first);
     assert!(!dir.path().join("env").exists());

@@ -1,0 +1,116 @@
+//! What a checkpoint holds.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::connector::Epoch;
+use crate::{Counts, Ledger, StepAccount, StepKind, Timestamp};
+
+/// A checkpoint. Everything in it is filed by step name, and nothing by worker.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub state_id: String,
+    pub created: Timestamp,
+    /// The last epoch whose input is in this checkpoint.
+    pub epoch: Epoch,
+    /// The steps that keep state.
+    pub identities: BTreeMap<String, Identity>,
+    pub accounts: Vec<StepAccount>,
+    pub watermarks: BTreeMap<String, Vec<Timestamp>>,
+    /// By source, then by split.
+    pub positions: BTreeMap<String, BTreeMap<String, Bytes>>,
+    /// Receipts not known to be committed, oldest first.
+    pub owed: Vec<Owed>,
+    /// Keyed state, oldest first.
+    pub deltas: Vec<DeltaFile>,
+    pub letters: Vec<LetterRun>,
+}
+
+/// What a step's state means. State is handed only to a step with the same identity.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub kind: StepKind,
+    pub description: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Owed {
+    pub epoch: Epoch,
+    pub step: String,
+    pub receipt: Bytes,
+    pub rows: u64,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DeltaFile {
+    pub name: String,
+    pub bytes: u64,
+}
+
+/// The dead-letter files of one generation. They are numbered, so the manifest stays small.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LetterRun {
+    pub state_id: String,
+    pub generation: u64,
+    pub files: u64,
+}
+
+impl Manifest {
+    pub fn new() -> Self {
+        Self {
+            state_id: format!("{:016x}", rand::random::<u64>()),
+            created: Timestamp::now(),
+            epoch: Epoch(0),
+            identities: BTreeMap::new(),
+            accounts: Vec::new(),
+            watermarks: BTreeMap::new(),
+            positions: BTreeMap::new(),
+            owed: Vec::new(),
+            deltas: Vec::new(),
+            letters: Vec::new(),
+        }
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        Ledger::of(self.accounts.clone())
+    }
+
+    /// Orders the accounts as `steps` are. Those of steps since dropped stay, so totals hold.
+    pub fn open_accounts<'a>(&mut self, steps: impl Iterator<Item = (&'a str, StepKind)>) {
+        let mut earlier = std::mem::take(&mut self.accounts);
+        for (name, kind) in steps {
+            let kept = earlier.extract_if(.., |account| account.name == name).next();
+            let counts = kept.map(|account| account.counts).unwrap_or_default();
+            self.accounts.push(StepAccount { name: name.to_owned(), kind, counts });
+        }
+        self.accounts.append(&mut earlier);
+    }
+
+    pub fn counts(&mut self, step: &str) -> &mut Counts {
+        let account = self.accounts.iter_mut().find(|account| account.name == step);
+        &mut account.expect("every step's account is opened at the start").counts
+    }
+
+    /// Why a pipeline with `identities` cannot use this state, if it cannot.
+    pub fn difference(&self, identities: &BTreeMap<String, Identity>) -> Option<String> {
+        self.identities.iter().find_map(|(step, stored)| match identities.get(step) {
+            Some(wanted) if wanted == stored => None,
+            Some(wanted) => Some(format!("its step \"{step}\" {stored}, and here it {wanted}")),
+            None => {
+                Some(format!("its step \"{step}\" {stored}, and this pipeline has no such step"))
+            }
+        })
+    }
+}
+
+impl std::fmt::Display for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.kind {
+            StepKind::Source => write!(f, "reads {}", self.description),
+            StepKind::Sink => write!(f, "writes {}", self.description),
+            StepKind::Transform => f.write_str(&self.description),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Backpressure from sinks to sources.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use super::Waker;
+
+/// The bound on memory held for data that is not yet safe elsewhere.
+///
+/// A sink never refuses a batch and never blocks. It holds a [`Permit`] for what it has
+/// buffered, and the job's sources pause while the permits add up to more than the bound.
+#[derive(Clone)]
+pub struct Budget(Arc<Shared>);
+
+struct Shared {
+    limit: usize,
+    held: AtomicUsize,
+    workers: Mutex<Vec<Waker>>,
+}
+
+impl Budget {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self(Arc::new(Shared { limit, held: AtomicUsize::new(0), workers: Mutex::default() }))
+    }
+
+    /// Counts `bytes` against the bound until the permit is dropped.
+    pub fn hold(&self, bytes: usize) -> Permit {
+        self.0.held.fetch_add(bytes, Ordering::Relaxed);
+        Permit { budget: self.clone(), bytes }
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        self.0.held.load(Ordering::Relaxed) > self.0.limit
+    }
+
+    pub(crate) fn wake_when_freed(&self, worker: Waker) {
+        self.0.workers.lock().push(worker);
+    }
+}
+
+/// Bytes counted against a [`Budget`].
+#[must_use = "the bytes are counted only while the permit lives"]
+pub struct Permit {
+    budget: Budget,
+    bytes: usize,
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let shared = &self.budget.0;
+        let before = shared.held.fetch_sub(self.bytes, Ordering::Relaxed);
+        if before > shared.limit && before - self.bytes <= shared.limit {
+            shared.workers.lock().iter().for_each(Waker::wake);
+        }
+    }
+}

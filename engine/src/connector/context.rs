@@ -1,0 +1,94 @@
+//! What the job tells its connectors about itself.
+
+use std::fmt;
+use std::sync::Arc;
+use std::thread::Thread;
+
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+
+use super::Budget;
+use crate::Timestamp;
+
+/// The span between two checkpoints. Epochs count up from 1 for as long as the state lives.
+/// One that a crash cut short is run again under the same number, in a later generation.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Epoch(pub u64);
+
+impl Epoch {
+    /// The epoch after this one.
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// How far this run of the job reads.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ReadLimit {
+    /// Until it is stopped, or a bounded source ends.
+    #[default]
+    None,
+    /// What the source holds now.
+    End,
+    /// What the source took in before this time.
+    Time(Timestamp),
+}
+
+/// The job that a connector is part of.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct JobContext {
+    /// The job's name, which stays the same from run to run.
+    pub name: String,
+    /// The cloud project to use where an address names none.
+    pub project: Option<String>,
+    /// Sixteen hex digits drawn when the state was made. Whatever a sink numbers by epoch must
+    /// carry them, so that a job on new state inherits nothing.
+    pub state_id: String,
+    /// When the state was made.
+    pub state_created: Timestamp,
+    /// Whether the state is being made now, so that nothing has been read or written under it.
+    pub is_new: bool,
+    /// A number that is higher each time the job starts.
+    pub generation: u64,
+    /// How many worker threads the job has.
+    pub workers: usize,
+    /// How far this run reads.
+    pub limit: ReadLimit,
+    /// Where I/O runs.
+    pub runtime: Handle,
+    /// The bound on memory held for data that is not yet safe elsewhere.
+    pub budget: Budget,
+    pub(crate) early_checkpoint: Arc<Notify>,
+}
+
+impl JobContext {
+    /// Asks for the next checkpoint now, for a connector that is running out of room until then.
+    pub fn request_checkpoint(&self) {
+        self.early_checkpoint.notify_one();
+    }
+}
+
+/// Wakes one worker thread, from any thread.
+#[derive(Clone)]
+pub struct Waker(Thread);
+
+impl Waker {
+    pub(crate) fn current() -> Self {
+        Self(std::thread::current())
+    }
+
+    /// Has the worker poll its readers soon.
+    pub fn wake(&self) {
+        self.0.unpark();
+    }
+}

@@ -1,0 +1,26 @@
+//! What a source or a sink implements. The built-in connectors use nothing else.
+//!
+//! Methods that are `async` run on the job's tokio runtime and may wait. All others run on a
+//! worker thread and must never wait on the network: hand such work to
+//! [`JobContext::runtime`], behind a bounded queue.
+
+mod backoff;
+mod budget;
+mod context;
+mod estimator;
+pub(crate) mod sink;
+pub(crate) mod source;
+
+pub use async_trait::async_trait;
+pub use backoff::Backoff;
+pub use budget::{Budget, Permit};
+pub use context::{Epoch, JobContext, ReadLimit, Waker};
+pub use estimator::TrailingMinimum;
+pub use futures::future::BoxFuture;
+pub use sink::{Prepared, Sink, SinkWriter, WriterContext};
+pub use source::{
+    Disorder, Progress, Read, Records, Source, Split, SplitCheckpoint, SplitContext, SplitReader,
+};
+
+pub use crate::checkpoint::{StoredEntry, TableId};
+pub use crate::codec::CodecError;

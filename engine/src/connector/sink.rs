@@ -1,0 +1,83 @@
+//! Sinks: write, prepare, commit.
+//!
+//! The obligation: nothing that a writer is given becomes visible before its receipt is
+//! committed, and a receipt alone is enough to commit it, any number of times, from any later
+//! run of the job.
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+
+use super::{Epoch, JobContext};
+use crate::{Batch, Cause, Data, Rejection};
+
+/// Something that a pipeline can write elements of type `T` to, exactly once.
+///
+/// A job calls [`open`](Self::open), repeats the commits that its last checkpoint owes, calls
+/// [`begin`](Self::begin), and then makes a writer on each worker.
+#[async_trait]
+pub trait Sink<T>: Send + Sync + 'static {
+    /// What a checkpoint keeps in order to commit one writer's epoch. It must be small.
+    type Receipt: Data;
+
+    /// Its address and endpoint, with no secret. It is printed at the start and recorded in
+    /// the state, and a job whose sink has another identity is refused that state.
+    /// This is the first call, so settings that can be checked offline are refused here.
+    fn identity(&self, project: Option<&str>) -> Result<String, Cause>;
+
+    /// Checks the settings and the access. It changes nothing, since the job may yet be refused.
+    async fn open(&mut self, job: &JobContext) -> Result<(), Cause>;
+
+    /// Readies the destination, and removes what earlier runs wrote and never prepared. What
+    /// must happen only once in a job's life happens here if [`JobContext::is_new`].
+    async fn begin(&self, job: &JobContext) -> Result<(), Cause>;
+
+    /// Makes one worker's writer.
+    fn writer(
+        &self,
+        context: WriterContext<'_>,
+    ) -> Result<Box<dyn SinkWriter<T, Self::Receipt>>, Cause>;
+
+    /// Makes a receipt's rows visible, and returns those that the service refused.
+    ///
+    /// It waits out an outage; an error ends the job. The receipts of one epoch are committed
+    /// side by side, and all of them before any of the next.
+    async fn commit(&self, receipt: Self::Receipt) -> Result<Vec<Rejection>, Cause>;
+}
+
+/// What a writer starts from.
+#[non_exhaustive]
+pub struct WriterContext<'a> {
+    /// The job.
+    pub job: &'a JobContext,
+    /// Its worker's number, from 0.
+    pub worker: usize,
+    /// The epoch that its first rows belong to.
+    pub epoch: Epoch,
+}
+
+/// One worker's way into a sink.
+pub trait SinkWriter<T, Receipt> {
+    /// Takes a batch without waiting, holding a [`Permit`](super::Permit) for what it buffers.
+    /// Rows that cannot be stored go to `rejected`.
+    fn write(&mut self, batch: &Batch<T>, rejected: &mut Vec<Rejection>) -> Result<(), Cause>;
+
+    /// Ends `epoch`. The future resolves once all its rows are safe, though not yet visible.
+    /// Rows of the next epoch may be written meanwhile.
+    fn prepare(&mut self, epoch: Epoch) -> BoxFuture<'static, Result<Prepared<Receipt>, Cause>>;
+}
+
+/// The outcome of one writer's epoch. Each row written in it is in `rows` or was rejected.
+pub struct Prepared<Receipt> {
+    /// `None` if there is nothing to commit.
+    pub receipt: Option<Receipt>,
+    /// How many rows the receipt stands for.
+    pub rows: u64,
+    /// Rows that the service refused after [`SinkWriter::write`] had returned.
+    pub rejected: Vec<Rejection>,
+}
+
+impl<Receipt> Default for Prepared<Receipt> {
+    fn default() -> Self {
+        Self { receipt: None, rows: 0, rejected: Vec::new() }
+    }
+}

@@ -1,0 +1,125 @@
+//! How the workers agree on a source's watermark.
+//!
+//! Each worker sums up the splits that it sees in a [`Mark`], and shares it at every tick. The
+//! watermark is the least over all splits that are not idle, wherever they are read. So nothing
+//! downstream knows of idleness, and no sender's watermark is ever behind a receiver's.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::chain::{Output, Signal, Snapshot};
+use crate::{Result, Timestamp};
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    /// The least watermark among the splits that hold it back, if any does.
+    holding: Option<i64>,
+    /// Where the watermark may go when no split holds it.
+    reached: i64,
+    ended: bool,
+}
+
+impl Mark {
+    const UNHEARD: Self =
+        Self { holding: Some(Timestamp::MIN.millis()), reached: i64::MIN, ended: false };
+
+    pub fn new(ended: bool) -> Self {
+        Self { holding: None, reached: i64::MIN, ended }
+    }
+
+    pub fn hold(&mut self, watermark: Timestamp) {
+        self.holding = Some(self.holding.unwrap_or(i64::MAX).min(watermark.millis()));
+    }
+
+    pub fn reach(&mut self, watermark: Timestamp) {
+        self.reached = self.reached.max(watermark.millis());
+    }
+}
+
+/// Every worker's last marks, one for each step that makes a watermark.
+#[derive(Clone)]
+pub(crate) struct Board {
+    worker: usize,
+    marks: Rc<RefCell<Vec<Vec<Mark>>>>,
+}
+
+impl Board {
+    pub fn new(worker: usize, workers: usize) -> Self {
+        Self { worker, marks: Rc::new(RefCell::new(vec![Vec::new(); workers])) }
+    }
+
+    pub fn own_marks(&self) -> Vec<Mark> {
+        self.marks.borrow()[self.worker].clone()
+    }
+
+    pub fn hear(&self, from: usize, marks: Vec<Mark>) {
+        if from != self.worker {
+            self.marks.borrow_mut()[from] = marks;
+        }
+    }
+
+    /// Makes room for one more step. All workers do so in the same order.
+    fn add_column(&self) -> usize {
+        let mut marks = self.marks.borrow_mut();
+        marks.iter_mut().for_each(|row| row.push(Mark::UNHEARD));
+        marks[0].len() - 1
+    }
+}
+
+/// One step's watermark, which never falls, even across a restart.
+pub(crate) struct Agreement {
+    step: Arc<str>,
+    board: Board,
+    column: usize,
+    watermark: Timestamp,
+    /// Kept beside the watermark, as idle splits say nothing new after a restart.
+    reached: Timestamp,
+    /// A watermark that no stateful step sees is not stored, so such a job never closes for good.
+    is_stored: bool,
+}
+
+impl Agreement {
+    pub fn new(step: Arc<str>, board: Board, stored: Option<&[Timestamp]>) -> Self {
+        let restored = |index| stored.and_then(|s| s.get(index).copied()).unwrap_or(Timestamp::MIN);
+        let (column, is_stored) = (board.add_column(), stored.is_some());
+        Self { step, board, column, watermark: restored(0), reached: restored(1), is_stored }
+    }
+
+    pub fn watermark(&self) -> Timestamp {
+        self.watermark
+    }
+
+    /// Shares this worker's mark, and raises the watermark as far as all the marks allow.
+    pub fn post<T: Clone>(&mut self, mut mark: Mark, output: &mut Output<T>) -> Result<()> {
+        mark.reach(self.reached);
+        self.reached = Timestamp::from_millis(mark.reached);
+        let agreed = {
+            let mut rows = self.board.marks.borrow_mut();
+            rows[self.board.worker][self.column] = mark;
+            let marks = || rows.iter().map(|row| row[self.column]);
+            let reached = || marks().map(|mark| mark.reached).max();
+            match marks().all(|mark| mark.ended) {
+                true => Some(i64::MAX),
+                false => marks().filter_map(|mark| mark.holding).min().or_else(reached),
+            }
+        };
+        self.raise(Timestamp::from_millis(agreed.unwrap_or(i64::MIN)), output)
+    }
+
+    pub fn raise<T: Clone>(&mut self, watermark: Timestamp, output: &mut Output<T>) -> Result<()> {
+        if watermark <= self.watermark {
+            return Ok(());
+        }
+        self.watermark = watermark;
+        output.signal(&mut Signal::Watermark(watermark))
+    }
+
+    pub fn end_epoch(&self, snapshot: &mut Snapshot) {
+        if self.is_stored {
+            snapshot.watermarks.push((self.step.clone(), vec![self.watermark, self.reached]));
+        }
+    }
+}

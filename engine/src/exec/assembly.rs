@@ -1,0 +1,174 @@
+//! Turns the pipeline's graph into one worker's stages.
+//!
+//! Steps are built last first, so that each finds the steps that take its output.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::agreement::{Agreement, Board};
+use super::chain::{Output, Receiver};
+use super::parcel::Outbox;
+use super::shell::{Operator, Shell};
+use super::tally::Tally;
+use crate::checkpoint::{Manifest, StoredState, StoredTables};
+use crate::connector::{Epoch, JobContext};
+use crate::pipeline::graph::{Graph, Node, NodeId, Role};
+use crate::steps::read::Feed;
+use crate::{Result, Timestamp};
+
+/// What every worker is built from.
+pub(crate) struct Blueprint {
+    pub graph: Arc<Graph>,
+    pub job: JobContext,
+    pub manifest: Manifest,
+    pub state: StoredState,
+    pub encodes_shuffles: bool,
+}
+
+/// Whose capability a shuffle's parcels are sent with.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sender {
+    Sources,
+    Shell(NodeId),
+}
+
+pub(crate) struct Shuffle {
+    pub from: Sender,
+    pub to: NodeId,
+    pub input: usize,
+    pub outbox: Outbox,
+}
+
+/// How far each split has come in the event time read from its payloads.
+pub(crate) type SplitTimes = Rc<RefCell<Vec<Timestamp>>>;
+
+pub(crate) struct Assembly<'a> {
+    pub blueprint: &'a Blueprint,
+    pub worker: usize,
+    pub board: Board,
+    pub feeds: Vec<Box<dyn Feed>>,
+    pub shells: Vec<(NodeId, Shell)>,
+    pub shuffles: Vec<Shuffle>,
+    current: NodeId,
+    receivers: HashMap<NodeId, Vec<Box<dyn Any>>>,
+    split_times: HashMap<NodeId, SplitTimes>,
+}
+
+impl<'a> Assembly<'a> {
+    pub fn build(blueprint: &'a Blueprint, worker: usize) -> Result<Self> {
+        let board = Board::new(worker, blueprint.job.workers);
+        let (feeds, shells, shuffles, current, receivers, split_times) = Default::default();
+        let mut assembly = Self {
+            blueprint,
+            worker,
+            board,
+            feeds,
+            shells,
+            shuffles,
+            current,
+            receivers,
+            split_times,
+        };
+        for (id, node) in blueprint.graph.nodes.iter().enumerate().rev() {
+            assembly.current = id;
+            match &node.role {
+                Role::Source(source) => source.build(&mut assembly)?,
+                Role::Sink(sink) => sink.build(&mut assembly)?,
+                Role::Fused(build) | Role::Stateful { build, .. } => build(&mut assembly)?,
+            }
+        }
+        assembly.shells.reverse();
+        Ok(assembly)
+    }
+
+    fn node(&self) -> &'a Node {
+        &self.blueprint.graph.nodes[self.current]
+    }
+
+    pub fn step(&self) -> Arc<str> {
+        self.node().name.clone()
+    }
+
+    pub fn job(&self) -> &'a JobContext {
+        &self.blueprint.job
+    }
+
+    pub fn first_epoch(&self) -> Epoch {
+        self.blueprint.manifest.epoch.next()
+    }
+
+    pub fn tally(&self) -> Tally {
+        Tally::new(self.step(), self.job().clone(), self.blueprint.graph.keeps_source_bytes)
+    }
+
+    pub fn tables(&self, split: Option<&str>) -> &'a StoredTables {
+        self.blueprint.state.tables(&self.node().name, split)
+    }
+
+    /// The steps that take this one's output.
+    pub fn output<T: 'static>(&mut self) -> Output<T> {
+        let receivers = self.receivers.remove(&self.current).unwrap_or_default().into_iter().rev();
+        let typed = |receiver: Box<dyn Any>| *receiver.downcast().expect("collections are typed");
+        Output(receivers.map(typed).collect())
+    }
+
+    /// Makes `receiver` take this step's input number `input`.
+    pub fn attach<T: 'static>(&mut self, input: usize, receiver: impl Receiver<T> + 'static) {
+        let receiver: Box<dyn Receiver<T>> = Box::new(receiver);
+        self.receivers.entry(self.node().inputs[input]).or_default().push(Box::new(receiver));
+    }
+
+    /// Opens the shuffle into this step's shell for input number `input`.
+    pub fn shuffle(&mut self, input: usize) -> Outbox {
+        let graph = &self.blueprint.graph;
+        let from = match self.node().inputs.get(input).map(|upstream| graph.root(*upstream)) {
+            Some(root) if graph.has_shell(root) => Sender::Shell(root),
+            _ => Sender::Sources,
+        };
+        let outbox = Outbox::new(self.worker, self.job().workers, self.blueprint.encodes_shuffles);
+        self.shuffles.push(Shuffle { from, to: self.current, input, outbox: outbox.clone() });
+        outbox
+    }
+
+    /// Puts this step's operator in a shell.
+    pub fn host(&mut self, operator: impl Operator + 'static) {
+        let is_stateful = matches!(self.node().role, Role::Stateful { .. });
+        let inputs = 0..self.node().inputs.len().max(1);
+        let restored =
+            |input| if is_stateful { self.input_watermark(input) } else { Timestamp::MIN };
+        let watermarks: Vec<Timestamp> = inputs.map(restored).collect();
+        let (operator, workers) = (Box::new(operator), self.job().workers);
+        let shell = Shell::new(
+            self.step(),
+            operator,
+            self.first_epoch(),
+            workers,
+            &watermarks,
+            is_stateful,
+        );
+        self.shells.push((self.current, shell));
+    }
+
+    /// The watermark that this stateful step's input had reached at the checkpoint.
+    pub fn input_watermark(&self, input: usize) -> Timestamp {
+        self.stored_watermarks().get(input).copied().unwrap_or(Timestamp::MIN)
+    }
+
+    /// The watermark that this step makes from the splits of its source.
+    pub fn agreement(&self) -> Agreement {
+        let is_stored = self.blueprint.graph.feeds_state(self.current);
+        Agreement::new(self.step(), self.board.clone(), is_stored.then(|| self.stored_watermarks()))
+    }
+
+    /// Shared between this step's source and the steps that read event times from its payloads.
+    pub fn split_times(&mut self) -> SplitTimes {
+        self.split_times.entry(self.blueprint.graph.root(self.current)).or_default().clone()
+    }
+
+    fn stored_watermarks(&self) -> &'a [Timestamp] {
+        self.blueprint.manifest.watermarks.get(&*self.node().name).map_or(&[], Vec::as_slice)
+    }
+}

@@ -1,0 +1,17 @@
+//! How a pipeline runs on timely's workers.
+//!
+//! A *stage* is a root (a source, or a stateful operator in its shell) and the stateless steps
+//! fused below it. Stages are joined by shuffles, which carry *parcels*. Timely's timestamp is
+//! a [`Stamp`](stamp::Stamp), an epoch and a tick; event time and watermarks travel as data.
+
+pub(crate) mod agreement;
+pub(crate) mod assembly;
+pub(crate) mod chain;
+mod dataflow;
+pub(crate) mod key_group;
+mod pace;
+pub(crate) mod parcel;
+pub(crate) mod shell;
+mod stamp;
+pub(crate) mod tally;
+pub(crate) mod worker;

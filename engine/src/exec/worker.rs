@@ -1,0 +1,293 @@
+//! A worker thread's loop: obey the coordinator, read, close ticks, and step the dataflow.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::agreement::{Board, Mark};
+use super::assembly::{Assembly, Blueprint};
+use super::chain::Snapshot;
+use super::dataflow::{self, Dataflow};
+use super::pace::Pace;
+use super::stamp::Stamp;
+use crate::connector::{Budget, Epoch, Waker};
+use crate::job::status::{Gauges, Monitor};
+use crate::steps::read::Feed;
+use crate::{Error, Result};
+
+/// Batches read between two steps of the dataflow: few, so that they are used while in cache.
+const READS_PER_STEP: usize = 4;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Command {
+    /// End the epoch and submit its snapshots.
+    EndEpoch,
+    /// Read no more. With `close_windows`, send the last watermark.
+    StopReading {
+        close_windows: bool,
+    },
+    Durable(Epoch),
+    /// Close the readers and submit what is left of their work.
+    CloseReaders,
+    Exit,
+}
+
+pub(crate) enum Submission {
+    Snapshot(Snapshot),
+    Closing(Vec<BoxFuture<'static, Result<()>>>),
+}
+
+/// The workers' way to the coordinator. Each command is answered before the next is given, so
+/// these queues stay short.
+#[derive(Clone)]
+pub(crate) struct Uplink {
+    pub submissions: mpsc::UnboundedSender<Submission>,
+    pub failures: mpsc::Sender<Error>,
+    /// Gets a permit from each worker that has nothing left to read.
+    pub exhausted: Arc<Semaphore>,
+    pub monitor: Arc<Monitor>,
+}
+
+impl Uplink {
+    pub fn submit(&self, snapshot: Snapshot) {
+        // The coordinator stops listening only when the job is already ending.
+        self.submissions.send(Submission::Snapshot(snapshot)).ok();
+    }
+
+    /// Ends the job. Only the first failure is reported, since the others follow from it.
+    pub fn fail(&self, error: Error) {
+        self.failures.try_send(error).ok();
+    }
+}
+
+/// What a worker tells all the others when it closes a tick.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Report {
+    from: usize,
+    closed: Stamp,
+    marks: Vec<Mark>,
+}
+
+pub(crate) fn run(
+    timely: &mut timely::worker::Worker,
+    blueprint: Arc<Blueprint>,
+    commands: &crossbeam_channel::Receiver<Command>,
+    uplink: &Uplink,
+) {
+    let runtime = blueprint.job.runtime.clone();
+    let _inside = runtime.enter();
+    let work = || Worker::new(timely, blueprint, uplink)?.run(timely, commands);
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => uplink.fail(error),
+        Err(payload) => uplink.fail(Error::panic("a worker".to_owned(), &*payload)),
+    }
+    // Otherwise timely would wait for the dataflow to finish, which it never does.
+    for dataflow in timely.installed_dataflows() {
+        timely.drop_dataflow(dataflow);
+    }
+}
+
+enum Reading {
+    Going,
+    /// The splits have ended, and the tick that said so has yet to pass the probe.
+    Settling(Stamp),
+    Stopped,
+}
+
+struct Worker {
+    index: usize,
+    feeds: Vec<Box<dyn Feed>>,
+    dataflow: Dataflow,
+    board: Board,
+    uplink: Uplink,
+    budget: Budget,
+    first_epoch: Epoch,
+    now: Stamp,
+    /// The tick that the foremost worker has opened in this epoch.
+    foremost: Stamp,
+    /// Reports from an epoch that this worker has not begun.
+    early_reports: VecDeque<Report>,
+    pace: Pace,
+    reading: Reading,
+    next_feed: usize,
+}
+
+impl Worker {
+    fn new(
+        timely: &mut timely::worker::Worker,
+        blueprint: Arc<Blueprint>,
+        uplink: &Uplink,
+    ) -> Result<Self> {
+        let index = timely.index();
+        let assembly = Assembly::build(&blueprint, index)?;
+        let first_epoch = assembly.first_epoch();
+        let Assembly { feeds, shells, shuffles, board, .. } = assembly;
+        let dataflow = timely.dataflow(|scope| dataflow::wire(scope, &shuffles, shells, uplink));
+        let budget = blueprint.job.budget.clone();
+        budget.wake_when_freed(Waker::current());
+        Ok(Self {
+            index,
+            feeds,
+            dataflow,
+            board,
+            uplink: uplink.clone(),
+            budget,
+            first_epoch,
+            now: Stamp::default(),
+            foremost: Stamp::default(),
+            early_reports: VecDeque::new(),
+            pace: Pace::new(),
+            reading: Reading::Going,
+            next_feed: 0,
+        })
+    }
+
+    fn run(
+        mut self,
+        timely: &mut timely::worker::Worker,
+        commands: &crossbeam_channel::Receiver<Command>,
+    ) -> Result<()> {
+        // Readers learn their splits' state, and the others' marks begin, before the first read.
+        self.close_tick(self.now.next_tick())?;
+        loop {
+            for command in commands.try_iter() {
+                if matches!(command, Command::Exit) {
+                    return Ok(());
+                }
+                self.obey(command)?;
+            }
+            self.hear_reports();
+            self.settle();
+            let has_more = self.read()?;
+
+            // A worker with nothing to read must not hold up the ticks of those that have.
+            let should_follow = self.foremost > self.now && !(has_more && self.pace.has_read());
+            let is_due = self.pace.remaining().is_zero() || should_follow || self.has_just_ended();
+            if is_due && self.pace.has_credit() {
+                self.close_tick(self.foremost.max(self.now.next_tick()))?;
+            }
+            let pause = match (has_more && self.pace.may_read(), self.pace.has_credit()) {
+                (true, _) => Duration::ZERO,
+                (false, true) => self.pace.remaining(),
+                (false, false) => Pace::rest(),
+            };
+            timely.step_or_park(Some(pause));
+        }
+    }
+
+    fn obey(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::EndEpoch => self.end_epoch()?,
+            Command::StopReading { close_windows } => {
+                self.reading = Reading::Stopped;
+                if close_windows {
+                    self.feeds.iter_mut().try_for_each(|feed| feed.close_windows())?;
+                }
+            }
+            Command::Durable(epoch) => self.feeds.iter_mut().for_each(|feed| feed.durable(epoch)),
+            Command::CloseReaders => {
+                let closing = self.feeds.iter_mut().flat_map(|feed| feed.close()).collect();
+                self.uplink.submissions.send(Submission::Closing(closing)).ok();
+            }
+            Command::Exit => {}
+        }
+        Ok(())
+    }
+
+    fn hear_reports(&mut self) {
+        while let Some(report) = self.dataflow.reports.recv() {
+            self.early_reports.push_back(report.payload);
+        }
+        // A mark of a later epoch vouches for input that this epoch's checkpoint will not hold.
+        let epoch_end = self.now.next_epoch();
+        while let Some(report) = self.early_reports.pop_front_if(|report| report.closed < epoch_end)
+        {
+            self.foremost = self.foremost.max(report.closed.next_tick());
+            self.board.hear(report.from, report.marks);
+        }
+    }
+
+    fn settle(&mut self) {
+        let probe = &self.dataflow.probe;
+        let has_passed = |stamp: Stamp| !probe.less_equal(&stamp.0);
+        self.pace.settle(has_passed);
+        if matches!(self.reading, Reading::Settling(stamp) if has_passed(stamp)) {
+            self.reading = Reading::Stopped;
+            self.uplink.exhausted.add_permits(1);
+        }
+    }
+
+    /// Reads a few batches, and says whether more may be at hand.
+    fn read(&mut self) -> Result<bool> {
+        if !matches!(self.reading, Reading::Going) || self.budget.is_spent() {
+            return Ok(false);
+        }
+        let (mut reads, mut misses) = (0, 0);
+        while misses < self.feeds.len() && reads < READS_PER_STEP && self.pace.may_read() {
+            self.next_feed = (self.next_feed + 1) % self.feeds.len();
+            match self.feeds[self.next_feed].read()? {
+                Some(bytes) => {
+                    self.pace.count_read(bytes);
+                    (reads, misses) = (reads + 1, 0);
+                }
+                None => misses += 1,
+            }
+        }
+        if reads > 0 {
+            self.dataflow.sources.flush();
+            self.dataflow.activator.activate();
+        }
+        Ok(misses < self.feeds.len())
+    }
+
+    fn has_just_ended(&self) -> bool {
+        matches!(self.reading, Reading::Going) && self.feeds.iter().all(|feed| feed.is_exhausted())
+    }
+
+    fn report_splits(&mut self) -> Result<()> {
+        let mut gauges = Gauges { is_paused: self.budget.is_spent(), ..Gauges::default() };
+        self.feeds.iter_mut().try_for_each(|feed| feed.report(&mut gauges))?;
+        self.uplink.monitor.update(self.index, gauges);
+        Ok(())
+    }
+
+    fn close_tick(&mut self, next: Stamp) -> Result<()> {
+        self.report_splits()?;
+        self.advance_to(next);
+        Ok(())
+    }
+
+    /// Never waits for credit: a checkpoint is what frees memory.
+    fn end_epoch(&mut self) -> Result<()> {
+        self.hear_reports();
+        self.report_splits()?;
+        let mut snapshot =
+            Snapshot { epoch: self.now.epoch(self.first_epoch), ..Snapshot::default() };
+        self.feeds.iter_mut().try_for_each(|feed| feed.end_epoch(&mut snapshot))?;
+        self.uplink.submit(snapshot);
+        self.advance_to(self.now.next_epoch());
+        Ok(())
+    }
+
+    fn advance_to(&mut self, next: Stamp) {
+        if self.has_just_ended() {
+            // The tick after this one carries the marks of batches dealt to other workers.
+            self.reading = Reading::Settling(next);
+        }
+        // Jumping ahead closes every tick on the way, which others need not go past.
+        let closed = if next == self.now.next_epoch() { self.now } else { Stamp(next.0 - 1) };
+        let report = Report { from: self.index, closed, marks: self.board.own_marks() };
+        self.dataflow.broadcast.send(report.into());
+        self.dataflow.broadcast.done();
+        self.dataflow.sources.advance_to(next);
+        self.dataflow.activator.activate();
+        self.pace.close(closed);
+        self.now = next;
+    }
+}

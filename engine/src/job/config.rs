@@ -1,0 +1,73 @@
+//! How a job runs.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::BadSetting;
+use crate::connector::ReadLimit;
+use crate::exec::key_group::KEY_GROUPS;
+
+/// How a job runs. Make one with [`new`](Self::new), then set its fields.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct JobConfig {
+    /// Connectors name what they make after it.
+    pub name: String,
+    /// The folder for checkpoints and dead letters.
+    pub state: PathBuf,
+    /// The cloud project to use where an address names none.
+    pub project: Option<String>,
+    /// Worker threads. The default is the number of cores.
+    pub workers: usize,
+    /// The time between checkpoints, which is also how soon rows show. The default is 1 s.
+    pub checkpoint_every: Duration,
+    /// How far to read before stopping.
+    pub limit: ReadLimit,
+    /// Whether reaching that limit closes every window for good.
+    pub drain: bool,
+    /// Whether to finish what the old state owes its sinks, and then start from nothing.
+    pub fresh: bool,
+    /// Fail past this many dead letters. With `None`, the job fails only if it rejects all of
+    /// its first 1,000 records, or all of a shorter input.
+    pub max_dead_letters: Option<u64>,
+    /// Whether to encode what moves between threads, as it would be between processes. It is
+    /// slower, and shows in a test whether a type survives the trip.
+    pub encode_shuffles: bool,
+}
+
+impl JobConfig {
+    /// The defaults, for a job called `name` that keeps its state in the folder `state`.
+    pub fn new(name: impl Into<String>, state: impl Into<PathBuf>) -> Self {
+        Self {
+            name: name.into(),
+            state: state.into(),
+            project: None,
+            workers: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+            checkpoint_every: Duration::from_secs(1),
+            limit: ReadLimit::None,
+            drain: false,
+            fresh: false,
+            max_dead_letters: None,
+            encode_shuffles: false,
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), BadSetting> {
+        if !(1..=usize::from(KEY_GROUPS)).contains(&self.workers) {
+            return Err(BadSetting::new(
+                "--workers",
+                self.workers,
+                format!("use 1 to {KEY_GROUPS}"),
+            ));
+        }
+        if self.checkpoint_every < Duration::from_millis(1) {
+            let value = humantime::format_duration(self.checkpoint_every);
+            return Err(BadSetting::new("--checkpoint-every", value, "use 1ms or more"));
+        }
+        if self.state.to_string_lossy().contains("://") {
+            return Err(BadSetting::new("--state", self.state.display(), "give a local folder"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! The start of a job, in an order that leaves the state and the sinks untouched by a refusal.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::status::Monitor;
+use super::{JobConfig, commits};
+use crate::checkpoint::{Identity, Journal, Log, Manifest, StateError, Store};
+use crate::connector::{Budget, JobContext};
+use crate::exec::assembly::Blueprint;
+use crate::pipeline::graph::{Graph, Role};
+use crate::{Error, Result, StepKind};
+
+/// What sinks and dead letters may hold in memory before reading pauses.
+const BUDGET_BYTES: usize = 64 << 20;
+
+pub(super) async fn start(
+    mut graph: Graph,
+    config: &JobConfig,
+    monitor: &Monitor,
+) -> Result<(Journal, Blueprint)> {
+    let identities = graph.identities(config.project.as_deref())?;
+    let store = Store::claim(&config.state)?;
+    let head = Log::head(&store).await?;
+    if let Some(stored) = &head.manifest {
+        check_fit(stored, &identities, config)?;
+        monitor.publish(stored.ledger());
+    }
+    announce(config, &identities, head.manifest.as_ref());
+    let mut journal = Journal::new(Log::claim(store, &head).await?, head.manifest);
+
+    let is_new = config.fresh || journal.durable().is_none();
+    let new_manifest = is_new.then(Manifest::new);
+    let manifest = new_manifest.as_ref().unwrap_or(&journal.draft);
+    let job = JobContext {
+        name: config.name.clone(),
+        project: config.project.clone(),
+        state_id: manifest.state_id.clone(),
+        state_created: manifest.created,
+        is_new,
+        generation: journal.generation(),
+        workers: config.workers,
+        limit: config.limit,
+        runtime: tokio::runtime::Handle::current(),
+        budget: Budget::new(BUDGET_BYTES),
+        early_checkpoint: Arc::default(),
+    };
+    // Sinks go first, since opening a source may make something, such as a subscription.
+    for node in graph.nodes.iter_mut().rev() {
+        let opened = match &mut node.role {
+            Role::Sink(sink) => sink.open(&job).await,
+            Role::Source(source) => source.open(&job).await,
+            Role::Fused(_) | Role::Stateful { .. } => Ok(()),
+        };
+        opened.map_err(|cause| Error::in_step(&node.name, cause))?;
+    }
+
+    repay(&graph, &mut journal).await?;
+    if let Some(new) = new_manifest {
+        // Dead letters are users' data, so they outlive a fresh start.
+        journal.draft = Manifest { letters: std::mem::take(&mut journal.draft.letters), ..new };
+    }
+    let state = journal.load_tables().await?;
+    for node in &graph.nodes {
+        if let Role::Sink(sink) = &node.role {
+            sink.begin(&job).await.map_err(|cause| Error::in_step(&node.name, cause))?;
+        }
+    }
+    journal.draft.identities = identities;
+    journal.draft.open_accounts(graph.nodes.iter().map(|node| (&*node.name, node.kind())));
+    journal.commit(journal.draft.epoch).await?;
+    journal.sweep().await?;
+    monitor.publish(journal.draft.ledger());
+
+    let (graph, manifest) = (Arc::new(graph), journal.draft.clone());
+    Ok((
+        journal,
+        Blueprint { graph, job, manifest, state, encodes_shuffles: config.encode_shuffles },
+    ))
+}
+
+fn check_fit(
+    stored: &Manifest,
+    identities: &BTreeMap<String, Identity>,
+    config: &JobConfig,
+) -> Result<(), StateError> {
+    let state = config.state.clone();
+    if !config.fresh {
+        return stored
+            .difference(identities)
+            .map_or(Ok(()), |difference| Err(StateError::OtherJob { state, difference }));
+    }
+    let creditors = stored
+        .identities
+        .iter()
+        .filter(|(step, _)| stored.owed.iter().any(|owed| owed.step == **step));
+    match creditors.into_iter().find(|(step, sink)| identities.get(*step) != Some(sink)) {
+        Some((_, sink)) => Err(StateError::Owes { state, sink: sink.description.clone() }),
+        None => Ok(()),
+    }
+}
+
+fn announce(
+    config: &JobConfig,
+    identities: &BTreeMap<String, Identity>,
+    stored: Option<&Manifest>,
+) {
+    let (name, state) = (&config.name, config.state.display());
+    match stored.map(Manifest::ledger) {
+        None => tracing::info!("job {name} starts on new state in {state}"),
+        Some(_) if config.fresh => tracing::info!("job {name} starts over in {state}"),
+        Some(ledger) => tracing::info!("job {name} resumes from the state in {state}: {ledger}"),
+    }
+    for kind in [StepKind::Source, StepKind::Sink] {
+        for (step, identity) in identities.iter().filter(|(_, identity)| identity.kind == kind) {
+            tracing::info!("step \"{step}\" {identity}");
+        }
+    }
+}
+
+/// Repeats the commits that the last checkpoint owes, and records that they are done.
+async fn repay(graph: &Graph, journal: &mut Journal) -> Result<()> {
+    let owed = journal.draft.owed.clone();
+    for epoch in owed.chunk_by(|a, b| a.epoch == b.epoch) {
+        for done in commits::commit(graph, epoch.to_vec()).await? {
+            done.retire(graph, journal);
+        }
+    }
+    if !owed.is_empty() {
+        journal.commit(journal.draft.epoch).await?;
+    }
+    Ok(())
+}

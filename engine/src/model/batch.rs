@@ -1,0 +1,91 @@
+//! The unit that steps hand to one another.
+
+use std::sync::Arc;
+
+use super::{Moment, Origin, Pane, Provenance, Timestamp, Window};
+
+/// Elements that travel together, with what the engine knows about each.
+#[derive(Clone)]
+pub struct Batch<T> {
+    pub(crate) values: Vec<T>,
+    pub(crate) labels: Labels,
+}
+
+/// All of a batch but its values. It has no type parameter, so a step that maps values one to
+/// one hands it on untouched.
+#[derive(Clone, Default)]
+pub(crate) struct Labels {
+    /// One for each value.
+    pub tags: Vec<Tag>,
+    /// What the tags' `pane` points into. Empty until windows are assigned.
+    pub panes: Vec<(Window, Pane)>,
+    /// What the tags' `record` points into. `None` after a shuffle.
+    pub origin: Option<Arc<dyn Origin>>,
+    /// The split that all these elements were read from. `None` after a shuffle.
+    pub split: Option<SplitId>,
+}
+
+/// A split's number within its source, for one run of the job.
+pub(crate) type SplitId = usize;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Tag {
+    pub timestamp: Timestamp,
+    pub record: u32,
+    pub pane: u32,
+}
+
+impl Labels {
+    pub fn moment(&self, tag: Tag) -> Moment {
+        let assigned = self.panes.get(tag.pane as usize).copied();
+        let (window, pane) = assigned.unwrap_or((Window::GLOBAL, Pane::UNKNOWN));
+        Moment { timestamp: tag.timestamp, window, pane }
+    }
+
+    pub fn provenance(&self, tag: Tag) -> Provenance {
+        Provenance(self.origin.clone().map(|origin| (origin, tag.record as usize)))
+    }
+
+    /// The number to put in a tag for this window and pane.
+    #[inline]
+    pub fn pane_number(&mut self, window: Window, pane: Pane) -> u32 {
+        if self.panes.last() != Some(&(window, pane)) {
+            self.panes.push((window, pane));
+        }
+        self.panes.len() as u32 - 1
+    }
+}
+
+impl<T> Default for Batch<T> {
+    fn default() -> Self {
+        Self { values: Vec::new(), labels: Labels::default() }
+    }
+}
+
+impl<T> Batch<T> {
+    /// The elements.
+    pub fn values(&self) -> &[T] {
+        &self.values
+    }
+
+    /// The place in time of the element at `index`.
+    pub fn moment(&self, index: usize) -> Moment {
+        self.labels.moment(self.labels.tags[index])
+    }
+
+    /// The source record that the element at `index` came from.
+    pub fn provenance(&self, index: usize) -> Provenance {
+        self.labels.provenance(self.labels.tags[index])
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, value: T, moment: Moment) {
+        let pane = self.labels.pane_number(moment.window, moment.pane);
+        self.labels.tags.push(Tag { timestamp: moment.timestamp, record: 0, pane });
+        self.values.push(value);
+    }
+}

@@ -1,0 +1,93 @@
+//! Records that a step could not take.
+
+use std::any::Any;
+use std::fmt::Display;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::origin::Trace;
+use super::{Message, Provenance, Timestamp};
+
+/// A record that a step could not parse, convert or store, or that was too late for its window.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeadLetter {
+    /// The step that refused it.
+    pub step: String,
+    /// Why. It is exactly `late` for a record that missed its window.
+    pub reason: String,
+    /// When it was refused.
+    pub time: Timestamp,
+    /// Its event time, if it had one.
+    pub event_time: Option<Timestamp>,
+    /// Its place in the source, if that is known.
+    pub position: Option<String>,
+    /// The record: a message's payload, or any other value as JSON.
+    pub value: Bytes,
+    /// Whether `value` is the source's bytes rather than what the step received.
+    pub from_source: bool,
+}
+
+/// A step's refusal of one record, which the engine counts and keeps as a [`DeadLetter`].
+#[derive(Debug, Clone)]
+pub struct Rejection {
+    reason: String,
+    value: Bytes,
+    event_time: Option<Timestamp>,
+    trace: Trace,
+}
+
+impl Rejection {
+    /// Refuses the record whose bytes, as the step received it, are `value`.
+    pub fn new(reason: impl Display, value: &[u8]) -> Self {
+        let value = Bytes::copy_from_slice(value);
+        Self { reason: reason.to_string(), value, event_time: None, trace: Trace::default() }
+    }
+
+    /// Refuses `value`, keeping a [`Message`] as its payload and anything else as JSON.
+    pub fn of<T: Serialize + 'static>(reason: impl Display, value: &T) -> Self {
+        if let Some(message) = (value as &dyn Any).downcast_ref::<Message>() {
+            return Self::new(reason, &message.payload);
+        }
+        match serde_json::to_vec(value) {
+            Ok(json) => Self::new(reason, &json),
+            // Some values have no JSON form, such as a map whose keys are structs.
+            Err(_) => Self::new(reason, &crate::codec::encode(value).unwrap_or_default()),
+        }
+    }
+
+    /// Says which source record this was.
+    pub fn from(self, provenance: &Provenance) -> Self {
+        self.traced(provenance.trace())
+    }
+
+    /// Says where in the source the record was, for a source that refuses it before pushing it.
+    pub fn at(self, position: impl Display) -> Self {
+        self.traced(Trace { position: Some(position.to_string()), payload: None })
+    }
+
+    /// Says what the record's event time was.
+    pub fn event_time(mut self, timestamp: Timestamp) -> Self {
+        self.event_time = Some(timestamp).filter(|time| *time != Timestamp::MIN);
+        self
+    }
+
+    pub(crate) fn traced(mut self, trace: Trace) -> Self {
+        self.trace = trace;
+        self
+    }
+
+    pub(crate) fn into_letter(self, step: &str, prefer_source: bool) -> DeadLetter {
+        let source = self.trace.payload.filter(|_| prefer_source);
+        DeadLetter {
+            step: step.to_owned(),
+            reason: self.reason,
+            time: Timestamp::now(),
+            event_time: self.event_time,
+            position: self.trace.position,
+            from_source: source.is_some(),
+            value: source.unwrap_or(self.value),
+        }
+    }
+}

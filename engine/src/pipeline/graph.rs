@@ -1,0 +1,127 @@
+//! The pipeline as plain data: named steps, in an order where inputs come first.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::checkpoint::Identity;
+use crate::exec::assembly::Assembly;
+use crate::steps::read::AnySource;
+use crate::steps::write::AnySink;
+use crate::{Error, Result, StepKind};
+
+pub(crate) type NodeId = usize;
+
+/// Makes one worker's instance of a step.
+pub(crate) type Build = Box<dyn Fn(&mut Assembly<'_>) -> Result<()> + Send + Sync>;
+
+pub(crate) enum Role {
+    Source(Box<dyn AnySource>),
+    Fused(Build),
+    /// `description` completes "the step …", and changes whenever old state would be misread.
+    Stateful {
+        description: String,
+        build: Build,
+    },
+    Sink(Box<dyn AnySink>),
+}
+
+pub(crate) struct Node {
+    pub name: Arc<str>,
+    pub inputs: Vec<NodeId>,
+    pub role: Role,
+    /// Whether its output may go nowhere.
+    pub is_terminal: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Graph {
+    pub nodes: Vec<Node>,
+    pub keeps_source_bytes: bool,
+    /// The first mistake made in putting the pipeline together.
+    mistake: Option<Error>,
+}
+
+impl Node {
+    pub fn kind(&self) -> StepKind {
+        match self.role {
+            Role::Source(_) => StepKind::Source,
+            Role::Sink(_) => StepKind::Sink,
+            Role::Fused(_) | Role::Stateful { .. } => StepKind::Transform,
+        }
+    }
+}
+
+impl Graph {
+    pub fn add(&mut self, name: &str, inputs: Vec<NodeId>, role: Role) -> NodeId {
+        if self.find(name).is_some() {
+            self.refuse(name, "another step has this name; state and counts are kept by name, so give each its own");
+        }
+        let is_terminal = matches!(role, Role::Sink(_));
+        self.nodes.push(Node { name: name.into(), inputs, role, is_terminal });
+        self.nodes.len() - 1
+    }
+
+    pub fn refuse(&mut self, step: &str, problem: impl ToString) {
+        let (step, problem) = (step.to_owned(), problem.to_string());
+        self.mistake.get_or_insert(Error::Pipeline { step, problem });
+    }
+
+    /// Reports the first mistake, now that the graph is whole.
+    pub fn check(&mut self) -> Result<()> {
+        let is_unused =
+            |id: &NodeId| !self.nodes[*id].is_terminal && self.consumers(*id).next().is_none();
+        if let Some(unused) = (0..self.nodes.len()).find(is_unused) {
+            let step = self.nodes[unused].name.clone();
+            self.refuse(&step, "its output goes nowhere; write it to a sink, or call discard()");
+        }
+        if self.nodes.is_empty() {
+            self.refuse("", "the pipeline is empty; start it with read()");
+        }
+        self.mistake.take().map_or(Ok(()), Err)
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| &*node.name == name)
+    }
+
+    /// The source or stateful step that `id` is fused to, or `id` if it is one.
+    pub fn root(&self, id: NodeId) -> NodeId {
+        match self.nodes[id].role {
+            Role::Source(_) | Role::Stateful { .. } => id,
+            Role::Fused(_) | Role::Sink(_) => self.root(self.nodes[id].inputs[0]),
+        }
+    }
+
+    pub fn has_shell(&self, id: NodeId) -> bool {
+        match &self.nodes[id].role {
+            Role::Source(source) => source.is_spread(),
+            role => matches!(role, Role::Stateful { .. }),
+        }
+    }
+
+    /// Whether a stateful step lies anywhere downstream of `id`.
+    pub fn feeds_state(&self, id: NodeId) -> bool {
+        let is_stateful = |id: NodeId| matches!(self.nodes[id].role, Role::Stateful { .. });
+        self.consumers(id).any(|consumer| is_stateful(consumer) || self.feeds_state(consumer))
+    }
+
+    pub fn identities(&self, project: Option<&str>) -> Result<BTreeMap<String, Identity>> {
+        let mut identities = BTreeMap::new();
+        for node in &self.nodes {
+            let description = match &node.role {
+                Role::Source(source) => source.identity(project),
+                Role::Sink(sink) => sink.identity(project),
+                Role::Stateful { description, .. } => Ok(description.clone()),
+                Role::Fused(_) => continue,
+            };
+            let description = description.map_err(|cause| Error::in_step(&node.name, cause))?;
+            identities.insert(node.name.to_string(), Identity { kind: node.kind(), description });
+        }
+        Ok(identities)
+    }
+
+    fn consumers(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        (id + 1..self.nodes.len())
+            .filter(move |consumer| self.nodes[*consumer].inputs.contains(&id))
+    }
+}

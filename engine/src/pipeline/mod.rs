@@ -1,0 +1,69 @@
+//! Putting a pipeline together.
+//!
+//! Nothing here reads or writes. A mistake that types cannot catch is kept, and reported with
+//! its step's name when the job starts.
+
+mod collection;
+pub(crate) mod graph;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+pub use collection::PCollection;
+pub(crate) use collection::Traits;
+use graph::{Graph, Role};
+
+use crate::connector::Source;
+use crate::steps::read::SourceStep;
+use crate::{Result, StepKind, WindowingStrategy};
+
+/// A graph of named steps, from sources to sinks.
+///
+/// State and counts are kept by step name, so each name is used once and is worth keeping.
+#[derive(Default)]
+pub struct Pipeline {
+    graph: Rc<RefCell<Graph>>,
+}
+
+impl Pipeline {
+    /// An empty pipeline.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts a collection with the records of `source`.
+    pub fn read<S: Source>(&self, name: &str, source: S) -> PCollection<S::Item> {
+        let traits = Traits {
+            is_bounded: source.is_bounded(),
+            has_event_time: source.has_event_time(),
+            strategy: WindowingStrategy::default(),
+            windows_are_assigned: true,
+            windows_follow_time: true,
+        };
+        let role = Role::Source(Box::new(SourceStep::new(source)));
+        let node = self.graph.borrow_mut().add(name, Vec::new(), role);
+        PCollection::new(self.graph.clone(), node, traits)
+    }
+
+    /// Has each dead letter hold the bytes that the source read, where they are still known,
+    /// rather than the value that the refusing step received.
+    pub fn keep_source_bytes(&self) {
+        self.graph.borrow_mut().keeps_source_bytes = true;
+    }
+
+    /// Checks the pipeline, and gives the identities of its sources and then of its sinks.
+    pub fn endpoints(&self, project: Option<&str>) -> Result<Vec<String>> {
+        let mut graph = self.graph.borrow_mut();
+        graph.check()?;
+        let identities = graph.identities(project)?;
+        let of_kind = |kind| identities.values().filter(move |identity| identity.kind == kind);
+        let endpoints = of_kind(StepKind::Source).chain(of_kind(StepKind::Sink));
+        Ok(endpoints.map(|identity| identity.description.clone()).collect())
+    }
+
+    pub(crate) fn into_graph(self) -> Result<Graph> {
+        let mut graph = self.graph.take();
+        graph.check()?;
+        Ok(graph)
+    }
+}

@@ -1,0 +1,106 @@
+//! `map`, `filter` and their kin: closures run as a [`DoFn`].
+
+use std::fmt::Display;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{Cause, Context, DoFn, Element, Moment, PCollection, Rejection};
+
+struct Closure<F, U>(Arc<F>, PhantomData<fn() -> U>);
+
+impl<F, U> Clone for Closure<F, U> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<T, U: Element, F: Fn(T, &mut Context<'_, U>) + Send + Sync + 'static> DoFn<T>
+    for Closure<F, U>
+{
+    type Output = U;
+
+    #[inline]
+    fn process(&mut self, element: T, context: &mut Context<'_, U>) -> Result<(), Cause> {
+        (self.0)(element, context);
+        Ok(())
+    }
+}
+
+impl<T: Element> PCollection<T> {
+    /// Replaces each element with what `function` makes of it.
+    pub fn map<U: Element>(
+        &self,
+        name: &str,
+        function: impl Fn(T) -> U + Send + Sync + 'static,
+    ) -> PCollection<U> {
+        self.each(name, move |element, context| context.output(function(element)))
+    }
+
+    /// Like [`map`](Self::map), with the element's timestamp, window and pane.
+    pub fn map_windowed<U: Element>(
+        &self,
+        name: &str,
+        function: impl Fn(T, Moment) -> U + Send + Sync + 'static,
+    ) -> PCollection<U> {
+        let assigned = self.with_windows_assigned();
+        assigned
+            .each(name, move |element, context| context.output(function(element, context.moment())))
+    }
+
+    /// Like [`map`](Self::map), but an element for which `function` fails becomes a dead letter.
+    pub fn try_map<U: Element, E: Display>(
+        &self,
+        name: &str,
+        function: impl Fn(&T) -> Result<U, E> + Send + Sync + 'static,
+    ) -> PCollection<U>
+    where
+        T: Serialize,
+    {
+        self.each(name, move |element, context| match function(&element) {
+            Ok(value) => context.output(value),
+            Err(reason) => context.reject(Rejection::of(reason, &element)),
+        })
+    }
+
+    /// Replaces each element with all that `function` makes of it.
+    pub fn flat_map<I: IntoIterator<Item: Element>>(
+        &self,
+        name: &str,
+        function: impl Fn(T) -> I + Send + Sync + 'static,
+    ) -> PCollection<I::Item> {
+        self.each(name, move |element, context| {
+            function(element).into_iter().for_each(|value| context.output(value))
+        })
+    }
+
+    /// Keeps the elements for which `predicate` holds, and counts the others as filtered.
+    pub fn filter(
+        &self,
+        name: &str,
+        predicate: impl Fn(&T) -> bool + Send + Sync + 'static,
+    ) -> PCollection<T> {
+        self.filter_map(name, move |element| predicate(&element).then_some(element))
+    }
+
+    /// Keeps what `function` makes of each element, and counts those that give `None` as filtered.
+    pub fn filter_map<U: Element>(
+        &self,
+        name: &str,
+        function: impl Fn(T) -> Option<U> + Send + Sync + 'static,
+    ) -> PCollection<U> {
+        self.each(name, move |element, context| match function(element) {
+            Some(value) => context.output(value),
+            None => context.filter(),
+        })
+    }
+
+    fn each<U: Element>(
+        &self,
+        name: &str,
+        function: impl Fn(T, &mut Context<'_, U>) + Send + Sync + 'static,
+    ) -> PCollection<U> {
+        self.par_do_blind(name, Closure(Arc::new(function), PhantomData))
+    }
+}

@@ -1,0 +1,309 @@
+//! Reading: shares a source's splits among the workers, and drives their readers.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use async_trait::async_trait;
+use futures::future::{BoxFuture, FutureExt, TryFutureExt};
+
+use super::spread;
+use crate::checkpoint::Changes;
+use crate::connector::{
+    Epoch, JobContext, Read, ReadLimit, Records, Source, Split, SplitCheckpoint, SplitContext,
+    SplitReader, Waker,
+};
+use crate::exec::agreement::{Agreement, Mark};
+use crate::exec::assembly::{Assembly, SplitTimes};
+use crate::exec::chain::{Output, Receiver, Signal, Snapshot, SplitReport};
+use crate::exec::tally::Tally;
+use crate::job::status::Gauges;
+use crate::model::batch::SplitId;
+use crate::{Batch, Cause, Error, Result, Timestamp};
+
+const CLOSED_FOR_GOOD: &str = "there is more input, but this job's windows were closed for good when its input ended or was drained; start over with --fresh, and use --until-end to keep windows open between runs";
+
+/// A [`Source`] with its item type erased.
+#[async_trait]
+pub(crate) trait AnySource: Send + Sync {
+    fn identity(&self, project: Option<&str>) -> Result<String, Cause>;
+    fn is_bounded(&self) -> bool;
+    async fn open(&mut self, job: &JobContext) -> Result<(), Cause>;
+    /// Whether its batches are dealt out to all the workers. Known once it is open.
+    fn is_spread(&self) -> bool;
+    fn build(&self, assembly: &mut Assembly<'_>) -> Result<()>;
+}
+
+/// One worker's share of one source.
+pub(crate) trait Feed {
+    /// Reads one batch through the fused steps, and gives its size. `None` if nothing is at hand.
+    fn read(&mut self) -> Result<Option<usize>>;
+    fn is_exhausted(&self) -> bool;
+    /// Tells the fused steps how far each split has come.
+    fn report(&mut self, gauges: &mut Gauges) -> Result<()>;
+    fn close_windows(&mut self) -> Result<()>;
+    fn end_epoch(&mut self, snapshot: &mut Snapshot) -> Result<()>;
+    fn durable(&mut self, epoch: Epoch);
+    fn close(&mut self) -> Vec<BoxFuture<'static, Result<()>>>;
+}
+
+pub(crate) struct SourceStep<S> {
+    source: S,
+    /// Each split's name and worker.
+    splits: Vec<(String, usize)>,
+    is_spread: bool,
+}
+
+impl<S> SourceStep<S> {
+    pub fn new(source: S) -> Self {
+        Self { source, splits: Vec::new(), is_spread: false }
+    }
+}
+
+/// Gives each split, largest first, to the worker that has least.
+fn share(mut splits: Vec<Split>, workers: usize) -> Vec<(String, usize)> {
+    splits.sort_by_key(|split| Reverse(split.bytes));
+    let mut loads = vec![0; workers];
+    let place = |split: Split| {
+        let worker = (0..workers).min_by_key(|worker| loads[*worker]).unwrap_or(0);
+        loads[worker] += split.bytes.unwrap_or(0) + 1;
+        (split.name, worker)
+    };
+    let mut shared: Vec<_> = splits.into_iter().map(place).collect();
+    shared.sort();
+    shared
+}
+
+#[async_trait]
+impl<S: Source> AnySource for SourceStep<S> {
+    fn identity(&self, project: Option<&str>) -> Result<String, Cause> {
+        self.source.identity(project)
+    }
+
+    fn is_bounded(&self) -> bool {
+        self.source.is_bounded()
+    }
+
+    async fn open(&mut self, job: &JobContext) -> Result<(), Cause> {
+        self.splits = share(self.source.open(job).await?, job.workers);
+        self.is_spread = !self.source.keeps_order() && self.splits.len() < job.workers;
+        Ok(())
+    }
+
+    fn is_spread(&self) -> bool {
+        self.is_spread
+    }
+
+    fn build(&self, assembly: &mut Assembly<'_>) -> Result<()> {
+        let (tally, agreement) = (assembly.tally(), assembly.agreement());
+        let is_closed = agreement.watermark() == Timestamp::MAX;
+        if is_closed && !self.source.is_bounded() {
+            return Err(tally.failure(CLOSED_FOR_GOOD));
+        }
+        let arrival = Arrival { agreement, output: assembly.output::<S::Item>() };
+        let mut output = Output(vec![Box::new(arrival)]);
+        if self.is_spread {
+            output = spread::deal_out(assembly, output);
+        }
+
+        let positions = assembly.blueprint.manifest.positions.get(&*tally.step);
+        let mut splits = Vec::new();
+        for (id, (name, worker)) in self.splits.iter().enumerate() {
+            if *worker != assembly.worker {
+                continue;
+            }
+            let context = SplitContext {
+                name,
+                job: assembly.job(),
+                waker: Waker::current(),
+                position: positions.and_then(|positions| positions.get(name)),
+                tables: assembly.tables(Some(name)),
+            };
+            let reader = self.source.reader(context).map_err(|cause| tally.failure(cause))?;
+            let (name, watermark) = (name.clone(), Timestamp::MIN);
+            splits.push(OpenSplit { id, name, reader, watermark, last_turn: 0, has_ended: false });
+        }
+        let times = assembly.split_times();
+        times.borrow_mut().resize(self.splits.len(), Timestamp::MIN);
+        assembly.feeds.push(Box::new(Readers {
+            splits,
+            queue: BinaryHeap::new(),
+            times,
+            turns: 0,
+            records_read: 0,
+            last_batch_size: 0,
+            may_end: assembly.job().limit == ReadLimit::None,
+            is_closed,
+            tally,
+            output,
+        }));
+        Ok(())
+    }
+}
+
+struct OpenSplit<T> {
+    id: SplitId,
+    name: String,
+    reader: Box<dyn SplitReader<T>>,
+    watermark: Timestamp,
+    last_turn: u64,
+    has_ended: bool,
+}
+
+/// The split that is furthest behind goes first, which bounds state during a catch-up. Among
+/// equals it is the one that has waited longest. The last field is its place in `splits`.
+type Turn = Reverse<(Timestamp, Timestamp, u64, usize)>;
+
+struct Readers<T> {
+    splits: Vec<OpenSplit<T>>,
+    /// The splits that have not said that they have nothing at hand.
+    queue: BinaryHeap<Turn>,
+    times: SplitTimes,
+    turns: u64,
+    records_read: u64,
+    last_batch_size: usize,
+    /// Whether the end of the splits is the end of the input, rather than of this run.
+    may_end: bool,
+    is_closed: bool,
+    tally: Tally,
+    output: Output<T>,
+}
+
+impl<T: Clone> Readers<T> {
+    fn enqueue(&mut self, index: usize) {
+        let split = &self.splits[index];
+        if !split.has_ended {
+            let payload_time = self.times.borrow()[split.id];
+            self.queue.push(Reverse((payload_time, split.watermark, split.last_turn, index)));
+        }
+    }
+
+    fn enqueue_all(&mut self) {
+        self.queue.clear();
+        (0..self.splits.len()).for_each(|index| self.enqueue(index));
+    }
+
+    /// Gives the number of bytes read.
+    fn read_split(&mut self, index: usize) -> Result<usize> {
+        let split = &mut self.splits[index];
+        let mut records = Records::with_capacity(self.last_batch_size);
+        let next = self.tally.guard(None, |_| split.reader.read(&mut records))?;
+        self.turns += 1;
+        (split.last_turn, split.has_ended) = (self.turns, next == Read::End);
+
+        let Records { mut batch, bytes, duplicates, rejected } = records;
+        let pushed = batch.len() as u64;
+        let received = pushed + duplicates + rejected.len() as u64;
+        if self.is_closed && received > 0 {
+            return Err(self.tally.failure(CLOSED_FOR_GOOD));
+        }
+        self.records_read += received;
+        let counts = &mut self.tally.counts;
+        counts.received += received;
+        counts.duplicates += duplicates;
+        counts.consumed += pushed;
+        counts.emitted += pushed;
+        rejected.into_iter().for_each(|rejection| self.tally.reject(rejection));
+        self.last_batch_size = batch.len() + batch.len() / 8;
+        batch.labels.split = Some(split.id);
+        self.output.push(batch)?;
+
+        if next == Read::More {
+            self.enqueue(index);
+        }
+        // Even empty records cost work, so each counts for something.
+        Ok(bytes + received as usize * 16 + usize::from(next == Read::More))
+    }
+}
+
+impl<T: Clone> Feed for Readers<T> {
+    fn read(&mut self) -> Result<Option<usize>> {
+        if self.queue.is_empty() {
+            self.enqueue_all();
+        }
+        while let Some(Reverse((.., index))) = self.queue.pop() {
+            if let bytes @ 1.. = self.read_split(index)? {
+                return Ok(Some(bytes));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.queue.is_empty() && self.splits.iter().all(|split| split.has_ended)
+    }
+
+    fn report(&mut self, gauges: &mut Gauges) -> Result<()> {
+        let mut report = SplitReport::default();
+        for split in self.splits.iter_mut().filter(|split| !(split.has_ended && self.may_end)) {
+            let mut progress = split.reader.progress();
+            progress.idle |= split.has_ended;
+            split.watermark = progress.watermark;
+            gauges.backlog_bytes += progress.backlog_bytes.unwrap_or(0);
+            report.splits.push((split.id, progress));
+        }
+        gauges.read += self.records_read;
+        report.ended = self.may_end && report.splits.is_empty();
+        self.enqueue_all();
+        self.output.signal(&mut Signal::Splits(&report))
+    }
+
+    fn close_windows(&mut self) -> Result<()> {
+        self.output.signal(&mut Signal::Watermark(Timestamp::MAX))
+    }
+
+    fn end_epoch(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let (step, epoch) = (self.tally.step.clone(), snapshot.epoch);
+        for OpenSplit { name, reader, .. } in &mut self.splits {
+            let mut changes = Changes::default();
+            let mut checkpoint = SplitCheckpoint { epoch, position: None, changes: &mut changes };
+            self.tally.guard(None, |_| reader.checkpoint(&mut checkpoint))?;
+            let position = checkpoint.position.map(|bytes| (step.clone(), name.clone(), bytes));
+            snapshot.positions.extend(position);
+            snapshot.sections.extend(changes.take(&step, Some(name)));
+        }
+        self.tally.end_epoch(snapshot);
+        self.output.signal(&mut Signal::EndEpoch(snapshot))
+    }
+
+    fn durable(&mut self, epoch: Epoch) {
+        self.splits.iter_mut().for_each(|split| split.reader.durable(epoch));
+    }
+
+    fn close(&mut self) -> Vec<BoxFuture<'static, Result<()>>> {
+        let close = |split: &mut OpenSplit<T>| {
+            let step = self.tally.step.clone();
+            split.reader.close().map_err(move |cause| Error::in_step(&step, cause)).boxed()
+        };
+        self.splits.iter_mut().map(close).collect()
+    }
+}
+
+/// Where a source's batches enter the fused steps, and its own watermark is agreed.
+struct Arrival<T> {
+    agreement: Agreement,
+    output: Output<T>,
+}
+
+impl<T: Clone> Receiver<T> for Arrival<T> {
+    fn push(&mut self, batch: Batch<T>) -> Result<()> {
+        self.output.push(batch)
+    }
+
+    fn signal(&mut self, signal: &mut Signal<'_>) -> Result<()> {
+        match signal {
+            Signal::Splits(report) => {
+                let mut mark = Mark::new(report.ended);
+                for (_, progress) in &report.splits {
+                    match progress.idle {
+                        true => mark.reach(progress.watermark),
+                        false => mark.hold(progress.watermark),
+                    }
+                }
+                self.agreement.post(mark, &mut self.output)?;
+            }
+            Signal::Watermark(last) => return self.agreement.raise(*last, &mut self.output),
+            Signal::EndEpoch(snapshot) => self.agreement.end_epoch(snapshot),
+        }
+        self.output.signal(signal)
+    }
+}

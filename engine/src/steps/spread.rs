@@ -1,0 +1,116 @@
+//! Deals a source's batches out to all the workers, when it has too few splits to busy them.
+//!
+//! Each worker sees a part of each split, in order, with the split's progress in between. So it
+//! can vouch for its own part, and the agreed watermark is the least of those.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::exec::assembly::Assembly;
+use crate::exec::chain::{Output, Receiver, Signal, Snapshot, SplitReport};
+use crate::exec::parcel::{Cargo, Outbox};
+use crate::exec::shell::Operator;
+use crate::model::batch::{Labels, SplitId, Tag};
+use crate::model::origin::Trace;
+use crate::{Batch, Data, Error, Result, Timestamp};
+
+/// Puts a shuffle before `output`, and returns its sending end.
+pub(super) fn deal_out<T: Data>(assembly: &mut Assembly<'_>, output: Output<T>) -> Output<T> {
+    let (step, outbox) = (assembly.step(), assembly.shuffle(0));
+    assembly.host(Gather { step: step.clone(), reports: vec![None; outbox.workers], output });
+    Output(vec![Box::new(Deal { step, next: outbox.worker, outbox })])
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "T: Data")]
+enum Dealt<T> {
+    Batch(#[serde(serialize_with = "write_batch", deserialize_with = "read_batch")] Batch<T>),
+    Report(usize, SplitReport),
+}
+
+fn write_batch<T: Serialize, S: Serializer>(
+    batch: &Batch<T>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let label = |tag: &Tag| (tag.timestamp.millis(), batch.labels.provenance(*tag).trace());
+    let labels: Vec<(i64, Trace)> = batch.labels.tags.iter().map(label).collect();
+    (batch.labels.split, &batch.values, labels).serialize(serializer)
+}
+
+fn read_batch<'de, T: Data, D: Deserializer<'de>>(deserializer: D) -> Result<Batch<T>, D::Error> {
+    let (split, values, labels) =
+        <(Option<SplitId>, Vec<T>, Vec<(i64, Trace)>)>::deserialize(deserializer)?;
+    let (times, traces): (Vec<i64>, Vec<Trace>) = labels.into_iter().unzip();
+    let tag = |(record, millis)| Tag { timestamp: Timestamp::from_millis(millis), record, pane: 0 };
+    let tags = (0..).zip(times).map(tag).collect();
+    let is_traced = traces.iter().any(|trace| trace.position.is_some());
+    let origin = is_traced.then(|| Arc::new(traces) as _);
+    Ok(Batch { values, labels: Labels { tags, panes: Vec::new(), origin, split } })
+}
+
+struct Deal {
+    step: Arc<str>,
+    outbox: Outbox,
+    next: usize,
+}
+
+impl Deal {
+    fn send<T: Data>(&self, to: usize, dealt: Dealt<T>) -> Result<()> {
+        self.outbox.send(to, dealt).map_err(|cause| Error::in_step(&self.step, cause))
+    }
+}
+
+impl<T: Data> Receiver<T> for Deal {
+    fn push(&mut self, batch: Batch<T>) -> Result<()> {
+        self.next = (self.next + 1) % self.outbox.workers;
+        self.send(self.next, Dealt::Batch(batch))
+    }
+
+    fn signal(&mut self, signal: &mut Signal<'_>) -> Result<()> {
+        match signal {
+            Signal::Splits(report) => {
+                for to in 0..self.outbox.workers {
+                    self.send(to, Dealt::<T>::Report(self.outbox.worker, (*report).clone()))?;
+                }
+            }
+            Signal::Watermark(last) => self.outbox.announce(*last),
+            Signal::EndEpoch(_) => {}
+        }
+        Ok(())
+    }
+}
+
+struct Gather<T> {
+    step: Arc<str>,
+    /// Each reading worker's last.
+    reports: Vec<Option<SplitReport>>,
+    output: Output<T>,
+}
+
+impl<T: Data> Operator for Gather<T> {
+    fn receive(&mut self, _: usize, cargo: Cargo) -> Result<()> {
+        match cargo.unpack().map_err(|cause| Error::in_step(&self.step, cause))? {
+            Dealt::Batch(batch) => self.output.push(batch),
+            Dealt::Report(from, report) => {
+                self.reports[from] = Some(report);
+                Ok(())
+            }
+        }
+    }
+
+    fn advance(&mut self, watermarks: &[Timestamp]) -> Result<()> {
+        let mut all = SplitReport { splits: Vec::new(), ended: true };
+        for report in &self.reports {
+            let Some(report) = report else { return Ok(()) };
+            all.splits.extend_from_slice(&report.splits);
+            all.ended &= report.ended;
+        }
+        self.output.signal(&mut Signal::Splits(&all))?;
+        self.output.signal(&mut Signal::Watermark(watermarks[0]))
+    }
+
+    fn end_epoch(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        self.output.signal(&mut Signal::EndEpoch(snapshot))
+    }
+}

@@ -1,0 +1,96 @@
+//! Writing: a sink's writer is fused to the steps before it, and its receipts go to the checkpoint.
+
+use std::marker::PhantomData;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+
+use crate::connector::{JobContext, Prepared, Sink, SinkWriter, WriterContext};
+use crate::exec::assembly::Assembly;
+use crate::exec::chain::{Receiver, Signal};
+use crate::exec::tally::Tally;
+use crate::pipeline::graph::Role;
+use crate::{Batch, Cause, Data, Element, Error, PCollection, Rejection, Result, codec};
+
+impl<T: Element> PCollection<T> {
+    /// Writes each element to `sink`, exactly once. Rows show when their checkpoint is durable.
+    pub fn write(&self, name: &str, sink: impl Sink<T>) {
+        let step = SinkStep { sink, elements: PhantomData };
+        self.with_windows_assigned().then::<()>(name, Role::Sink(Box::new(step))).discard();
+    }
+}
+
+/// A [`Sink`] with its element and receipt types erased.
+#[async_trait]
+pub(crate) trait AnySink: Send + Sync {
+    fn identity(&self, project: Option<&str>) -> Result<String, Cause>;
+    async fn open(&mut self, job: &JobContext) -> Result<(), Cause>;
+    async fn begin(&self, job: &JobContext) -> Result<(), Cause>;
+    async fn commit(&self, receipt: &[u8]) -> Result<Vec<Rejection>, Cause>;
+    fn build(&self, assembly: &mut Assembly<'_>) -> Result<()>;
+}
+
+struct SinkStep<S, T> {
+    sink: S,
+    elements: PhantomData<fn(T)>,
+}
+
+#[async_trait]
+impl<T: Element, S: Sink<T>> AnySink for SinkStep<S, T> {
+    fn identity(&self, project: Option<&str>) -> Result<String, Cause> {
+        self.sink.identity(project)
+    }
+
+    async fn open(&mut self, job: &JobContext) -> Result<(), Cause> {
+        self.sink.open(job).await
+    }
+
+    async fn begin(&self, job: &JobContext) -> Result<(), Cause> {
+        self.sink.begin(job).await
+    }
+
+    async fn commit(&self, receipt: &[u8]) -> Result<Vec<Rejection>, Cause> {
+        let receipt = codec::decode(receipt)?;
+        self.sink.commit(receipt).await
+    }
+
+    fn build(&self, assembly: &mut Assembly<'_>) -> Result<()> {
+        let (job, worker, epoch) = (assembly.job(), assembly.worker, assembly.first_epoch());
+        let mut tally = assembly.tally();
+        let writer =
+            tally.guard(None, |_| self.sink.writer(WriterContext { job, worker, epoch }))?;
+        assembly.attach(0, Writing { writer, rejected: Vec::new(), tally });
+        Ok(())
+    }
+}
+
+struct Writing<T, R> {
+    writer: Box<dyn SinkWriter<T, R>>,
+    rejected: Vec<Rejection>,
+    tally: Tally,
+}
+
+impl<T, R: Data> Receiver<T> for Writing<T, R> {
+    fn push(&mut self, batch: Batch<T>) -> Result<()> {
+        self.tally.counts.received += batch.len() as u64;
+        self.tally.guard(None, |_| self.writer.write(&batch, &mut self.rejected))?;
+        self.rejected.drain(..).for_each(|rejection| self.tally.reject(rejection));
+        Ok(())
+    }
+
+    fn signal(&mut self, signal: &mut Signal<'_>) -> Result<()> {
+        let Signal::EndEpoch(snapshot) = signal else { return Ok(()) };
+        let step = self.tally.step.clone();
+        let preparing = self.tally.guard(None, |_| Ok(self.writer.prepare(snapshot.epoch)))?;
+        let erased = preparing.map(move |outcome| {
+            let encode = |Prepared { receipt, rows, rejected }: Prepared<R>| {
+                let receipt = receipt.map(|receipt| codec::encode(&receipt)).transpose()?;
+                Ok(Prepared { receipt: receipt.map(Into::into), rows, rejected })
+            };
+            outcome.and_then(encode).map_err(|cause| Error::in_step(&step, cause))
+        });
+        snapshot.preparing.push((self.tally.step.clone(), erased.boxed()));
+        self.tally.end_epoch(snapshot);
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! JSON: parsing messages into values, and values as the rows that sinks store.
+
+mod parse;
+mod row;
+
+pub use parse::{BadJson, ParseJson, from_slice};
+pub use row::{Json, RowText};
