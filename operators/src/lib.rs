@@ -1,4 +1,6 @@
 //! What Tidemill's pipelines are made of: JSON, expressions, standard transforms, and one folder
 //! for each connector. Connectors use only the engine's public API, as a user's own would.
 
+pub mod file;
 pub mod json;
+pub mod transforms;

@@ -3,8 +3,6 @@
 use serde::de::DeserializeOwned;
 use tidemill_engine::{Element, Message, PCollection};
 
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-
 /// Why a payload is not the JSON that was wanted. It reads as a dead letter's reason.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -32,11 +30,16 @@ impl BadJson {
     }
 }
 
+#[inline]
+pub(crate) fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)
+}
+
 /// Checks that `payload` is UTF-8, also in the fields that a parser would skip unread, and
 /// drops the byte-order mark that some publishers put first.
 #[inline]
 pub(crate) fn as_text(payload: &[u8]) -> Result<&str, BadJson> {
-    let text = payload.strip_prefix(BYTE_ORDER_MARK).unwrap_or(payload);
+    let text = without_byte_order_mark(payload);
     simdutf8::basic::from_utf8(text).map_err(|_| {
         BadJson::Utf8(str::from_utf8(payload).map_or_else(|error| error.valid_up_to(), str::len))
     })

@@ -5,6 +5,7 @@
 
 mod lift;
 mod tables;
+mod tuples;
 
 use std::sync::Arc;
 

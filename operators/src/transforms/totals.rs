@@ -1,0 +1,103 @@
+//! Counts and sums.
+
+use tidemill_engine::{Cause, CombineFn, Data};
+
+/// Counts values.
+#[derive(Debug, Clone, Copy)]
+pub struct Count;
+
+impl<V> CombineFn<V> for Count {
+    type Accumulator = u64;
+    type Output = u64;
+
+    fn create(&self) -> u64 {
+        0
+    }
+
+    #[inline]
+    fn add(&self, count: &mut u64, _: V) {
+        *count += 1;
+    }
+
+    #[inline]
+    fn merge(&self, count: &mut u64, other: u64) {
+        *count += other;
+    }
+
+    fn extract(&self, count: u64) -> Result<u64, Cause> {
+        Ok(count)
+    }
+}
+
+/// Adds up numbers. A sum of integers is exact, and one that does not fit its type ends the job.
+#[derive(Debug, Clone, Copy)]
+pub struct Sum;
+
+/// A number that [`Sum`] can add up.
+pub trait Summand: Data {
+    /// A type so wide that the order of the additions cannot make it overflow.
+    type Total: Data + Default + std::ops::AddAssign;
+
+    /// This number as a total.
+    fn widen(self) -> Self::Total;
+
+    /// A total as this type, if it fits.
+    fn narrow(total: Self::Total) -> Result<Self, Cause>;
+}
+
+macro_rules! summands {
+    ($($integer:ty),*; $($float:ty),*) => {
+        $(impl Summand for $integer {
+            type Total = i128;
+
+            #[inline]
+            fn widen(self) -> i128 {
+                self as i128
+            }
+
+            #[inline]
+            fn narrow(total: i128) -> Result<Self, Cause> {
+                let name = stringify!($integer);
+                total.try_into().map_err(|_| format!("the sum {total} overflows {name}; sum a wider type").into())
+            }
+        })*
+        $(impl Summand for $float {
+            type Total = f64;
+
+            #[inline]
+            fn widen(self) -> f64 {
+                self.into()
+            }
+
+            fn narrow(total: f64) -> Result<Self, Cause> {
+                Ok(total as Self)
+            }
+        })*
+    };
+}
+
+summands!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize; f32, f64);
+
+impl<V: Summand> CombineFn<V> for Sum {
+    type Accumulator = V::Total;
+    type Output = V;
+
+    fn create(&self) -> V::Total {
+        V::Total::default()
+    }
+
+    #[inline]
+    fn add(&self, total: &mut V::Total, value: V) {
+        *total += value.widen();
+    }
+
+    #[inline]
+    fn merge(&self, total: &mut V::Total, other: V::Total) {
+        *total += other;
+    }
+
+    #[inline]
+    fn extract(&self, total: V::Total) -> Result<V, Cause> {
+        V::narrow(total)
+    }
+}
