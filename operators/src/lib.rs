@@ -2,5 +2,7 @@
 //! for each connector. Connectors use only the engine's public API, as a user's own would.
 
 pub mod file;
+#[cfg(feature = "google")]
+pub mod google;
 pub mod json;
 pub mod transforms;
