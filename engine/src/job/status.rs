@@ -15,6 +15,8 @@ pub struct Status {
     pub is_running: bool,
     /// Records read in this run, whether or not a checkpoint holds them yet.
     pub read: u64,
+    /// Their size.
+    pub read_bytes: u64,
     /// Bytes left to read, if every source is bounded and has been heard from.
     pub backlog_bytes: Option<u64>,
     /// Whether reading waits for a sink or a checkpoint.
@@ -25,6 +27,7 @@ pub struct Status {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Gauges {
     pub read: u64,
+    pub read_bytes: u64,
     pub backlog_bytes: u64,
     pub is_paused: bool,
 }
@@ -63,6 +66,7 @@ impl Monitor {
             ledger: self.ledger.lock().clone(),
             is_running,
             read: heard.iter().map(|gauges| gauges.read).sum(),
+            read_bytes: heard.iter().map(|gauges| gauges.read_bytes).sum(),
             backlog_bytes: (is_running && self.is_bounded).then_some(backlog),
             is_paused: heard.iter().any(|gauges| gauges.is_paused),
         }

@@ -130,6 +130,7 @@ impl<S: Source> AnySource for SourceStep<S> {
             times,
             turns: 0,
             records_read: 0,
+            bytes_read: 0,
             last_batch_size: 0,
             may_end: assembly.job().limit == ReadLimit::None,
             is_closed,
@@ -160,6 +161,7 @@ struct Readers<T> {
     times: SplitTimes,
     turns: u64,
     records_read: u64,
+    bytes_read: u64,
     last_batch_size: usize,
     /// Whether the end of the splits is the end of the input, rather than of this run.
     may_end: bool,
@@ -197,6 +199,7 @@ impl<T: Clone> Readers<T> {
             return Err(self.tally.failure(CLOSED_FOR_GOOD));
         }
         self.records_read += received;
+        self.bytes_read += bytes as u64;
         let counts = &mut self.tally.counts;
         counts.received += received;
         counts.duplicates += duplicates;
@@ -242,6 +245,7 @@ impl<T: Clone> Feed for Readers<T> {
             report.splits.push((split.id, progress));
         }
         gauges.read += self.records_read;
+        gauges.read_bytes += self.bytes_read;
         report.ended = self.may_end && report.splits.is_empty();
         self.enqueue_all();
         self.output.signal(&mut Signal::Splits(&report))

@@ -1,0 +1,125 @@
+//! The options that every job takes.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tidemill_engine::connector::ReadLimit;
+use tidemill_engine::{BadSetting, Job, JobConfig, Pipeline, Result, Timestamp};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// The options that every job takes. A program adds its own by flattening these into its
+/// `clap` parser, and calling [`run_with`](crate::run_with).
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Job options", about = None, long_about = None)]
+pub struct JobOptions {
+    /// Folder for checkpoints and dead letters; the same command again resumes from it
+    /// [default: .tidemill/JOB_NAME]
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+
+    /// The job's name [default: made from its sources and sinks]
+    #[arg(long, alias = "job_name", value_name = "NAME")]
+    pub job_name: Option<String>,
+
+    /// Cloud project for addresses that name none
+    #[arg(long)]
+    pub project: Option<String>,
+
+    /// Finish what the old state owes its sinks, then start from nothing
+    #[arg(long)]
+    pub fresh: bool,
+
+    /// Worker threads [default: the number of cores]
+    #[arg(long, value_name = "N")]
+    pub workers: Option<usize>,
+
+    /// Time between checkpoints, which is also how soon rows show [default: 1s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub checkpoint_every: Option<Duration>,
+
+    /// Read what the source holds now, then stop, keeping open windows
+    #[arg(long, group = "limit")]
+    pub until_end: bool,
+
+    /// Read what the source took in before this time, then stop, keeping open windows
+    #[arg(long, value_name = "TIME", group = "limit")]
+    pub until: Option<Timestamp>,
+
+    /// With --until-end or --until, close every window for good
+    #[arg(long, requires = "limit")]
+    pub drain: bool,
+
+    /// Fail past this many dead letters [default: fail only if the first 1,000 records, or all
+    /// of a shorter input, are rejected]
+    #[arg(long, value_name = "N")]
+    pub max_dead_letters: Option<u64>,
+
+    /// At exit, write the job's ledger to this file as JSON
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+
+    /// A job opens no port, which is what `off` asks for
+    #[arg(long, value_parser = ["off"], hide = true)]
+    pub ui: Option<String>,
+}
+
+impl JobOptions {
+    /// The defaults, with the state in the folder `state`.
+    pub fn with_state(state: impl Into<PathBuf>) -> Self {
+        Self { state: Some(state.into()), ..Self::default() }
+    }
+
+    /// Starts `pipeline` in the background. Unlike [`run_with`](crate::run_with), it leaves
+    /// signals, logging and the report to the caller, as a test or a larger program wants.
+    pub fn start(&self, pipeline: Pipeline) -> Result<Job> {
+        let config = self.config(&pipeline)?;
+        Job::start(pipeline, config)
+    }
+
+    pub(crate) fn config(&self, pipeline: &Pipeline) -> Result<JobConfig> {
+        let endpoints = pipeline.endpoints(self.project.as_deref())?;
+        let name = match &self.job_name {
+            Some(name) => checked_name(name)?,
+            None => default_name(&endpoints),
+        };
+        let state = self.state.clone().unwrap_or_else(|| Path::new(".tidemill").join(&name));
+        let mut config = JobConfig::new(name, state);
+        config.project = self.project.clone();
+        config.workers = self.workers.unwrap_or(config.workers);
+        config.checkpoint_every = self.checkpoint_every.unwrap_or(config.checkpoint_every);
+        config.limit = match self.until {
+            Some(time) => ReadLimit::Time(time),
+            None if self.until_end => ReadLimit::End,
+            None => ReadLimit::None,
+        };
+        config.drain = self.drain;
+        config.fresh = self.fresh;
+        config.max_dead_letters = self.max_dead_letters;
+        Ok(config)
+    }
+}
+
+/// The name becomes a folder's and a subscription's.
+fn checked_name(name: &str) -> Result<String, BadSetting> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if is_plain && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.len() <= 100 {
+        return Ok(name.to_owned());
+    }
+    let problem =
+        "use up to 100 letters, digits, `-`, `_` and `.`, starting with a letter or digit";
+    Err(BadSetting::new("--job-name", name, problem))
+}
+
+/// Such as `orders-sub-to-orders-3fa9c01b`: words to know it by, and a hash that tells it from
+/// any job with other endpoints.
+fn default_name(endpoints: &[String]) -> String {
+    let last_word = |endpoint: Option<&String>| -> String {
+        let address = endpoint.and_then(|text| text.split(' ').next()).unwrap_or_default();
+        let address = address.trim_end_matches(".jsonl").trim_end_matches(".json");
+        let words = address.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_');
+        let word = words.map(|word| word.trim_matches(['-', '_'])).rfind(|word| !word.is_empty());
+        word.unwrap_or("job").chars().take(30).collect()
+    };
+    let hash = xxh3_64(endpoints.join("\n").as_bytes()) >> 16;
+    format!("{}-to-{}-{hash:012x}", last_word(endpoints.first()), last_word(endpoints.last()))
+}

@@ -1,1 +1,0 @@
-//! Tidemill's whole-pipeline tests and benchmarks.
