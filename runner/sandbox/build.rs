@@ -43,6 +43,19 @@ const APIS: &[Api] = &[
             ("ModifyAckDeadline", "ModifyAckDeadlineRequest", "()"),
         ],
     },
+    Api {
+        package: "google.cloud.bigquery.storage.v1",
+        name: "BigQueryWrite",
+        messages: "crate::bigquery::wire",
+        methods: &[
+            ("CreateWriteStream", "v1::CreateWriteStreamRequest", "v1::WriteStream"),
+            ("AppendRows", "stream AppendRowsRequest", "stream v1::AppendRowsResponse"),
+            ("GetWriteStream", "v1::GetWriteStreamRequest", "v1::WriteStream"),
+            ("FlushRows", "v1::FlushRowsRequest", "v1::FlushRowsResponse"),
+            ("FinalizeWriteStream", "v1::FinalizeWriteStreamRequest", "v1::FinalizeWriteStreamResponse"),
+            ("BatchCommitWriteStreams", "v1::BatchCommitWriteStreamsRequest", "v1::BatchCommitWriteStreamsResponse"),
+        ],
+    },
 ];
 
 fn main() {

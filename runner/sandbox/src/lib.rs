@@ -6,6 +6,7 @@
 //! This crate depends on no other part of Tidemill, so that it cannot share a connector's mistake.
 
 pub mod auth;
+pub mod bigquery;
 pub mod clock;
 mod directory;
 mod error;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::bigquery::BigQuery;
 use crate::directory::Directory;
 use crate::host::{Host, Runtime};
 use crate::{Error, Result};
@@ -17,6 +18,7 @@ use crate::{Error, Result};
 pub struct Sandbox {
     // Fields drop in order: the servers stop before the folder is given up.
     host: Host,
+    bigquery: BigQuery,
     directory: Option<Directory>,
 }
 
@@ -45,12 +47,18 @@ impl Sandbox {
     fn launch(dir: Option<&Path>) -> Result<Self> {
         let directory = dir.map(Directory::claim).transpose()?;
         let host = Host::start()?;
-        Ok(Self { host, directory })
+        let bigquery = BigQuery::start(&host, dir)?;
+        Ok(Self { host, bigquery, directory })
+    }
+
+    /// BigQuery.
+    pub fn bigquery(&self) -> &BigQuery {
+        &self.bigquery
     }
 
     /// The environment variables that point a job at this sandbox.
     pub fn env(&self) -> Vec<(String, String)> {
-        Vec::new()
+        self.bigquery.env().into()
     }
 
     /// The time that the services see: real time, plus every [`Sandbox::advance_clock`] so far.

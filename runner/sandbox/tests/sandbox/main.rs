@@ -1,3 +1,4 @@
 //! Drives the sandbox from outside, over its wire protocols.
 
+mod bigquery;
 mod shell;
