@@ -8,6 +8,9 @@ use std::ops::Range;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::chain::BATCH_SIZE;
+use super::parcel::Outbox;
+use crate::Timestamp;
 use crate::codec::{self, CodecError};
 
 pub(crate) type KeyGroup = u16;
@@ -34,13 +37,44 @@ impl KeyEncoder {
         codec::encode_into(&mut self.0, key)?;
         Ok(((xxh3_64(&self.0) % u64::from(KEY_GROUPS)) as KeyGroup, &self.0))
     }
+}
 
-    #[inline]
-    pub fn owner<K: Serialize>(&mut self, key: &K, workers: usize) -> Result<usize, CodecError> {
-        if workers == 1 {
-            return Ok(0);
+/// The sending end of a keyed shuffle.
+pub(crate) struct Router {
+    outbox: Outbox,
+    keys: KeyEncoder,
+}
+
+impl Router {
+    pub fn new(outbox: Outbox) -> Self {
+        Self { outbox, keys: KeyEncoder::default() }
+    }
+
+    /// Sends each item to the owner of its key, in cargo that `wrap` makes. Each worker's share
+    /// goes in pieces, small enough for the allocator to reuse.
+    pub fn send<T, K: Serialize, C: Serialize + Send + 'static>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        key: impl Fn(&T) -> &K,
+        wrap: impl Fn(Vec<T>) -> C,
+    ) -> Result<(), CodecError> {
+        let (items, workers) = (items.into_iter(), self.outbox.workers);
+        let expected = BATCH_SIZE.min(items.size_hint().0 * 9 / 8 / workers);
+        let mut shares: Vec<Vec<T>> = (0..workers).map(|_| Vec::with_capacity(expected)).collect();
+        for item in items {
+            let to = if workers == 1 { 0 } else { owner(self.keys.encode(key(&item))?.0, workers) };
+            if shares[to].len() == BATCH_SIZE {
+                let full = std::mem::replace(&mut shares[to], Vec::with_capacity(expected));
+                self.outbox.send(to, wrap(full))?;
+            }
+            shares[to].push(item);
         }
-        Ok(owner(self.encode(key)?.0, workers))
+        let rest = shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty());
+        rest.into_iter().try_for_each(|(to, share)| self.outbox.send(to, wrap(share)))
+    }
+
+    pub fn announce(&self, watermark: Timestamp) {
+        self.outbox.announce(watermark);
     }
 }
 

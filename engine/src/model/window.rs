@@ -25,6 +25,12 @@ impl Window {
         Self { start, end: end.min(Self::GLOBAL.end) }
     }
 
+    /// Whether `timestamp` lies in it.
+    #[inline]
+    pub fn contains(self, timestamp: Timestamp) -> bool {
+        self.start <= timestamp && timestamp < self.end
+    }
+
     /// Its last instant.
     pub fn max_timestamp(self) -> Timestamp {
         self.end - millis(1)

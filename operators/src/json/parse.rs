@@ -49,7 +49,7 @@ pub(crate) fn as_text(payload: &[u8]) -> Result<&str, BadJson> {
 #[inline]
 pub fn from_slice<T: DeserializeOwned>(payload: &[u8]) -> Result<T, BadJson> {
     let text = as_text(payload)?;
-    jiter::serde::from_slice(text.as_bytes()).or_else(|_| with_serde_json(text))
+    sonic_rs::from_str(text).or_else(|_| with_serde_json(text))
 }
 
 /// `serde_json` has the last word, so that types written for it, such as those with a

@@ -6,15 +6,13 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
+use super::key_table::{KeyHash, KeyHasher, KeyTable, RUN};
 use super::{CombineFn, Contribution, Straggler};
 use crate::exec::assembly::Assembly;
 use crate::exec::chain::{Receiver, Signal};
-use crate::exec::key_group::KeyEncoder;
-use crate::exec::parcel::Outbox;
+use crate::exec::key_group::Router;
 use crate::exec::tally::Tally;
-use crate::{Batch, Cause, Data, Key, Result, Timestamp, Window, WindowFn};
+use crate::{Batch, Data, Key, Result, Timestamp, Window, WindowFn};
 
 /// Past either bound all partials are sent early, which costs speed and never correctness.
 const MOST_PARTIALS: usize = 1 << 19;
@@ -22,56 +20,76 @@ const MOST_WINDOWS: usize = 1 << 10;
 
 struct Partials<K, A> {
     window: Window,
-    table: HashMap<K, A>,
+    table: KeyTable<K, A>,
+}
+
+/// The windows that this worker is folding. There are few, as they span only the input's disorder.
+struct OpenWindows<K, A> {
+    windows: Arc<dyn WindowFn>,
+    /// In order of time.
+    open: Vec<Partials<K, A>>,
+    /// An emptied table, whose size suits the next window.
+    spare: KeyTable<K, A>,
+    last_used: usize,
+    watermark: Timestamp,
+}
+
+impl<K, A> OpenWindows<K, A> {
+    /// The table of the window that holds `timestamp`, unless the watermark has passed it.
+    #[inline]
+    fn table(&mut self, timestamp: Timestamp) -> Option<&mut KeyTable<K, A>> {
+        if !self.open.get(self.last_used).is_some_and(|last| last.window.contains(timestamp)) {
+            self.last_used = self.find_or_open(timestamp)?;
+        }
+        Some(&mut self.open[self.last_used].table)
+    }
+
+    #[inline(never)]
+    fn find_or_open(&mut self, timestamp: Timestamp) -> Option<usize> {
+        // The last window is cut short, and stands for all later times too.
+        let timestamp = timestamp.min(Window::GLOBAL.max_timestamp());
+        let place = self.open.partition_point(|partials| partials.window.end <= timestamp);
+        if self.open.get(place).is_none_or(|partials| partials.window.start > timestamp) {
+            let window = self.windows.assign(timestamp);
+            if window.end <= self.watermark {
+                return None;
+            }
+            self.open.insert(place, Partials { window, table: std::mem::take(&mut self.spare) });
+        }
+        Some(place)
+    }
 }
 
 pub(super) struct Lift<K, V, C: CombineFn<V>> {
     combine: Arc<C>,
-    windows: Arc<dyn WindowFn>,
-    /// In order of time. There are few, as they span only the disorder of the input.
-    open: Vec<Partials<K, C::Accumulator>>,
-    /// An emptied table, whose size suits the next window.
-    spare: HashMap<K, C::Accumulator>,
-    watermark: Timestamp,
-    keys: KeyEncoder,
-    outbox: Outbox,
+    partials: OpenWindows<K, C::Accumulator>,
+    hasher: KeyHasher,
+    router: Router,
     tally: Tally,
     values: PhantomData<V>,
 }
 
 impl<K: Key, V: Data, C: CombineFn<V>> Lift<K, V, C> {
     pub fn new(assembly: &mut Assembly<'_>, combine: Arc<C>, windows: Arc<dyn WindowFn>) -> Self {
-        Self {
-            combine,
-            windows,
-            open: Vec::new(),
-            spare: HashMap::default(),
-            watermark: assembly.input_watermark(0),
-            keys: KeyEncoder::default(),
-            outbox: assembly.shuffle(0),
-            tally: assembly.tally(),
-            values: PhantomData,
-        }
+        let (open, spare, last_used, hasher) = Default::default();
+        let watermark = assembly.input_watermark(0);
+        let partials = OpenWindows { windows, open, spare, last_used, watermark };
+        let (router, tally) = (Router::new(assembly.shuffle(0)), assembly.tally());
+        Self { combine, partials, hasher, router, tally, values: PhantomData }
     }
 
     /// Sends the partials of the windows that end by `end`.
     fn flush(&mut self, end: Timestamp) -> Result<()> {
-        let due = self.open.partition_point(|partials| partials.window.end <= end);
-        let workers = self.outbox.workers;
+        let OpenWindows { open, spare, .. } = &mut self.partials;
+        let due = open.partition_point(|partials| partials.window.end <= end);
         self.tally.guard(None, |_| {
-            for Partials { window, mut table } in self.open.drain(..due) {
-                let share = table.len() / workers * 9 / 8;
-                let mut shares: Vec<_> = (0..workers).map(|_| Vec::with_capacity(share)).collect();
+            for Partials { window, mut table } in open.drain(..due) {
                 let was_well_used = table.len() * 4 >= table.capacity();
-                for entry in table.drain() {
-                    shares[self.keys.owner(&entry.0, workers)?].push(entry);
-                }
-                for (to, entries) in shares.into_iter().enumerate().filter(|(_, s)| !s.is_empty()) {
-                    let within = window.start;
-                    self.outbox.send(to, Contribution::<K, V, _>::Partials { within, entries })?;
-                }
+                let wrap =
+                    |entries| Contribution::<K, V, _>::Partials { within: window.start, entries };
+                self.router.send(table.drain(), |(key, _)| key, wrap)?;
                 if was_well_used {
-                    self.spare = table;
+                    *spare = table;
                 }
             }
             Ok(())
@@ -79,77 +97,38 @@ impl<K: Key, V: Data, C: CombineFn<V>> Lift<K, V, C> {
     }
 }
 
-/// The place in `open` of the window that holds `timestamp`, unless the watermark has passed it.
-#[inline(never)]
-fn find_or_open<K, A>(
-    open: &mut Vec<Partials<K, A>>,
-    spare: &mut HashMap<K, A>,
-    windows: &dyn WindowFn,
-    timestamp: Timestamp,
-    watermark: Timestamp,
-) -> Option<usize> {
-    // The last window is cut short, and stands for all later times too.
-    let timestamp = timestamp.min(Window::GLOBAL.max_timestamp());
-    let place = open.partition_point(|partials| partials.window.end <= timestamp);
-    if open.get(place).is_none_or(|partials| partials.window.start > timestamp) {
-        let window = windows.assign(timestamp);
-        if window.end <= watermark {
-            return None;
-        }
-        open.insert(place, Partials { window, table: std::mem::take(spare) });
-    }
-    Some(place)
-}
-
 impl<K: Key, V: Data, C: CombineFn<V>> Receiver<(K, V)> for Lift<K, V, C> {
     fn push(&mut self, Batch { values, labels }: Batch<(K, V)>) -> Result<()> {
-        let received = values.len() as u64;
-        self.tally.guard(labels.origin.as_ref(), |tally| -> Result<(), Cause> {
-            let mut stragglers = Vec::new();
-            let mut place = 0;
-            for (element, tag) in values.into_iter().zip(&labels.tags) {
-                tally.record = tag.record;
-                let timestamp = tag.timestamp;
-                let holds =
-                    |p: &Partials<K, _>| p.window.start <= timestamp && timestamp < p.window.end;
-                if !self.open.get(place).is_some_and(holds) {
-                    match find_or_open(
-                        &mut self.open,
-                        &mut self.spare,
-                        &*self.windows,
-                        timestamp,
-                        self.watermark,
-                    ) {
-                        Some(found) => place = found,
-                        None => {
-                            stragglers.push(Straggler {
-                                element,
-                                timestamp,
-                                trace: labels.provenance(*tag).trace(),
-                            });
-                            continue;
-                        }
+        self.tally.counts.received += values.len() as u64;
+        self.tally.guard(labels.origin.as_ref(), |tally| {
+            let hashes: Vec<KeyHash> =
+                values.iter().map(|(key, _)| self.hasher.hash(key)).collect();
+            let (mut elements, mut stragglers) = (values.into_iter(), Vec::new());
+            for (tags, hashes) in labels.tags.chunks(RUN).zip(hashes.chunks(RUN)) {
+                for (tag, hash) in tags.iter().zip(hashes) {
+                    if let Some(table) = self.partials.table(tag.timestamp) {
+                        table.warm(*hash);
                     }
                 }
-                let (key, value) = element;
-                let accumulator =
-                    self.open[place].table.entry(key).or_insert_with(|| self.combine.create());
-                self.combine.add(accumulator, value);
+                for ((tag, hash), element) in tags.iter().zip(hashes).zip(&mut elements) {
+                    tally.record = tag.record;
+                    let Some(table) = self.partials.table(tag.timestamp) else {
+                        let trace = labels.provenance(*tag).trace();
+                        stragglers.push(Straggler { element, timestamp: tag.timestamp, trace });
+                        continue;
+                    };
+                    let (place, _) =
+                        table.find_or_insert(*hash, element.0, (), |()| self.combine.create());
+                    self.combine.add(&mut table.at(place).value, element.1);
+                }
             }
-            tally.counts.received += received;
-            tally.counts.consumed += received - stragglers.len() as u64;
-
-            let mut shares: Vec<Vec<_>> = (0..self.outbox.workers).map(|_| Vec::new()).collect();
-            for straggler in stragglers {
-                shares[self.keys.owner(&straggler.element.0, self.outbox.workers)?].push(straggler);
-            }
-            for (to, share) in shares.into_iter().enumerate().filter(|(_, s)| !s.is_empty()) {
-                self.outbox.send(to, Contribution::<K, V, C::Accumulator>::Stragglers(share))?;
-            }
-            Ok(())
+            tally.counts.consumed += (hashes.len() - stragglers.len()) as u64;
+            let wrap = Contribution::<K, V, C::Accumulator>::Stragglers;
+            Ok(self.router.send(stragglers, |straggler| &straggler.element.0, wrap)?)
         })?;
-        let partials: usize = self.open.iter().map(|partials| partials.table.len()).sum();
-        if partials > MOST_PARTIALS || self.open.len() > MOST_WINDOWS {
+        let open = &self.partials.open;
+        let held: usize = open.iter().map(|partials| partials.table.len()).sum();
+        if held > MOST_PARTIALS || open.len() > MOST_WINDOWS {
             self.flush(Timestamp::MAX)?;
         }
         Ok(())
@@ -158,9 +137,9 @@ impl<K: Key, V: Data, C: CombineFn<V>> Receiver<(K, V)> for Lift<K, V, C> {
     fn signal(&mut self, signal: &mut Signal<'_>) -> Result<()> {
         match signal {
             Signal::Watermark(watermark) => {
-                self.watermark = self.watermark.max(*watermark);
-                self.flush(self.watermark)?;
-                self.outbox.announce(self.watermark);
+                self.partials.watermark = self.partials.watermark.max(*watermark);
+                self.flush(*watermark)?;
+                self.router.announce(*watermark);
             }
             Signal::EndEpoch(snapshot) => {
                 self.flush(Timestamp::MAX)?;

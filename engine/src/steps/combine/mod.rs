@@ -3,6 +3,7 @@
 //! The combine is lifted: each worker folds its own elements into partial results, and only
 //! those cross the shuffle.
 
+mod key_table;
 mod lift;
 mod tables;
 mod tuples;

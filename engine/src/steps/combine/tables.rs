@@ -8,10 +8,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-use indexmap::map::Entry;
-
+use super::key_table::{KeyHash, KeyHasher, KeyTable, RUN};
 use super::{CombineFn, Contribution, Straggler};
 use crate::checkpoint::Changes;
 use crate::exec::assembly::Assembly;
@@ -24,38 +21,36 @@ use crate::{
     Batch, Data, Key, Moment, Pane, Rejection, Result, Timestamp, Window, WindowFn, codec,
 };
 
-struct Cell<A> {
-    accumulator: A,
-    is_changed: bool,
-}
-
 struct Table<K, A> {
-    cells: IndexMap<K, Cell<A>, RandomState>,
-    /// The places of the cells that the last checkpoint does not hold as they are.
-    changed: Vec<usize>,
+    accumulators: KeyTable<K, A>,
+    /// The places of those that have changed since the last checkpoint. Each is marked.
+    changed: Vec<u32>,
     is_stored: bool,
 }
 
 impl<K, A> Default for Table<K, A> {
     fn default() -> Self {
-        Self { cells: IndexMap::default(), changed: Vec::new(), is_stored: false }
+        Self { accumulators: KeyTable::default(), changed: Vec::new(), is_stored: false }
     }
 }
 
 impl<K: Key, A> Table<K, A> {
     #[inline]
-    fn merge<V>(&mut self, combine: &impl CombineFn<V, Accumulator = A>, key: K, accumulator: A) {
-        match self.cells.entry(key) {
-            Entry::Occupied(mut entry) => {
-                if !std::mem::replace(&mut entry.get_mut().is_changed, true) {
-                    self.changed.push(entry.index());
-                }
-                combine.merge(&mut entry.get_mut().accumulator, accumulator);
-            }
-            Entry::Vacant(entry) => {
-                self.changed.push(entry.index());
-                entry.insert(Cell { accumulator, is_changed: true });
-            }
+    fn merge<V>(
+        &mut self,
+        combine: &impl CombineFn<V, Accumulator = A>,
+        hash: KeyHash,
+        key: K,
+        partial: A,
+    ) {
+        let (place, unmerged) =
+            self.accumulators.find_or_insert(hash, key, partial, |partial| partial);
+        let entry = self.accumulators.at(place);
+        if let Some(partial) = unmerged {
+            combine.merge(&mut entry.value, partial);
+        }
+        if !std::mem::replace(&mut entry.is_marked, true) {
+            self.changed.push(place as u32);
         }
     }
 }
@@ -65,6 +60,9 @@ pub(super) struct Tables<K, V, C: CombineFn<V>> {
     windows: Arc<dyn WindowFn>,
     /// A window's table is stored under the window's start.
     open: BTreeMap<Window, Table<K, C::Accumulator>>,
+    /// An emptied table, whose size suits the next window.
+    spare: Table<K, C::Accumulator>,
+    hasher: KeyHasher,
     watermark: Timestamp,
     groups: Range<KeyGroup>,
     changes: Changes,
@@ -80,7 +78,7 @@ impl<K: Key, V: Data, C: CombineFn<V>> Tables<K, V, C> {
         windows: Arc<dyn WindowFn>,
     ) -> Result<Self> {
         let groups = key_group::owned(assembly.worker, assembly.job().workers);
-        let mut tally = assembly.tally();
+        let (mut tally, hasher) = (assembly.tally(), KeyHasher::default());
         let mut open: BTreeMap<Window, Table<K, C::Accumulator>> = BTreeMap::new();
         tally.guard(None, |_| {
             for entry in
@@ -88,8 +86,13 @@ impl<K: Key, V: Data, C: CombineFn<V>> Tables<K, V, C> {
             {
                 let table =
                     open.entry(windows.assign(Timestamp::from_millis(entry.table))).or_default();
-                let cell = Cell { accumulator: codec::decode(entry.value)?, is_changed: false };
-                table.cells.insert(codec::decode(entry.key)?, cell);
+                let (key, accumulator) = (codec::decode(entry.key)?, codec::decode(entry.value)?);
+                table.accumulators.find_or_insert(
+                    hasher.hash(&key),
+                    key,
+                    accumulator,
+                    |restored| restored,
+                );
                 table.is_stored = true;
             }
             Ok(())
@@ -100,6 +103,8 @@ impl<K: Key, V: Data, C: CombineFn<V>> Tables<K, V, C> {
             combine,
             windows,
             open,
+            spare: Table::default(),
+            hasher,
             watermark,
             groups,
             changes,
@@ -118,19 +123,21 @@ impl<K: Key, V: Data, C: CombineFn<V>> Tables<K, V, C> {
         }
         let mut accumulator = self.combine.create();
         self.combine.add(&mut accumulator, element.1);
-        self.open.entry(window).or_default().merge(&*self.combine, element.0, accumulator);
+        let hash = self.hasher.hash(&element.0);
+        self.open.entry(window).or_default().merge(&*self.combine, hash, element.0, accumulator);
         self.tally.counts.consumed += 1;
     }
 
-    fn fire(&mut self, window: Window, table: Table<K, C::Accumulator>) -> Result<()> {
+    fn fire(&mut self, window: Window, mut table: Table<K, C::Accumulator>) -> Result<()> {
         if table.is_stored {
             self.changes.clear_groups(window.start.millis(), self.groups.clone());
         }
-        self.tally.counts.emitted += table.cells.len() as u64;
+        self.tally.counts.emitted += table.accumulators.len() as u64;
+        let was_well_used = table.accumulators.len() * 4 >= table.accumulators.capacity();
         let moment = Moment { timestamp: window.max_timestamp(), window, pane: Pane::ONLY };
         let mut batch = Batch::default();
-        for (key, cell) in table.cells {
-            let result = self.combine.extract(cell.accumulator).map_err(|cause| {
+        for (key, accumulator) in table.accumulators.drain() {
+            let result = self.combine.extract(accumulator).map_err(|cause| {
                 let key = serde_json::to_string(&key).unwrap_or_default();
                 self.tally
                     .failure(format!("key {key}, in the window from {}: {cause}", window.start))
@@ -140,6 +147,10 @@ impl<K: Key, V: Data, C: CombineFn<V>> Tables<K, V, C> {
                 self.output.push(std::mem::take(&mut batch))?;
             }
         }
+        if was_well_used {
+            table.changed.clear();
+            self.spare = Table { is_stored: false, ..table };
+        }
         self.output.push(batch)
     }
 }
@@ -148,12 +159,18 @@ impl<K: Key, V: Data, C: CombineFn<V>> Operator for Tables<K, V, C> {
     fn receive(&mut self, _: usize, cargo: Cargo) -> Result<()> {
         match cargo.unpack().map_err(|cause| self.tally.failure(cause))? {
             Contribution::Partials { within, entries } => {
-                let table = self.open.entry(self.windows.assign(within)).or_default();
-                if table.cells.is_empty() {
-                    table.cells.reserve(entries.len() + entries.len() / 4);
-                }
-                for (key, accumulator) in entries {
-                    table.merge(&*self.combine, key, accumulator);
+                let table = self
+                    .open
+                    .entry(self.windows.assign(within))
+                    .or_insert_with(|| std::mem::take(&mut self.spare));
+                let hashes: Vec<KeyHash> =
+                    entries.iter().map(|(key, _)| self.hasher.hash(key)).collect();
+                let mut entries = entries.into_iter();
+                for run in hashes.chunks(RUN) {
+                    run.iter().for_each(|hash| table.accumulators.warm(*hash));
+                    for (hash, (key, partial)) in run.iter().zip(&mut entries) {
+                        table.merge(&*self.combine, *hash, key, partial);
+                    }
                 }
             }
             Contribution::Stragglers(all) => {
@@ -183,12 +200,11 @@ impl<K: Key, V: Data, C: CombineFn<V>> Operator for Tables<K, V, C> {
             for (window, table) in &mut self.open {
                 table.is_stored = true;
                 for place in table.changed.drain(..) {
-                    let (key, cell) =
-                        table.cells.get_index_mut(place).expect("cells are never removed");
-                    cell.is_changed = false;
+                    let entry = table.accumulators.at(place as usize);
+                    entry.is_marked = false;
                     value.clear();
-                    codec::encode_into(&mut value, &cell.accumulator)?;
-                    let (group, key) = keys.encode(key)?;
+                    codec::encode_into(&mut value, &entry.value)?;
+                    let (group, key) = keys.encode(&entry.key)?;
                     self.changes.put(window.start.millis(), group, key, &value);
                 }
             }
