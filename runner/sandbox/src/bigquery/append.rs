@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 use prost::Message;
 use tonic::{Code, Request, Status, Streaming};
@@ -25,6 +26,8 @@ pub(super) struct Connection {
     stream: StreamName,
     /// Counts up from one connection to the next.
     number: u64,
+    /// When it opened, or last had its reply ready.
+    idle_since: DateTime<Utc>,
     /// Made from the first request.
     writer: Option<Arc<Mutex<Writer>>>,
 }
@@ -45,17 +48,23 @@ impl Connection {
         let stream = StreamName::parse(&stream)?;
         drop(parameters);
         let number = service.connections.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { service, requests: request.into_inner(), stream, number, writer: None })
+        Ok(Self {
+            idle_since: service.clock.now(),
+            service,
+            requests: request.into_inner(),
+            stream,
+            number,
+            writer: None,
+        })
     }
 
     /// Answers the next request. An error ends the call.
     pub async fn next_reply(mut self) -> Result<Option<(v1::AppendRowsResponse, Self)>, Status> {
-        let settings = *self.service.settings.lock();
-        let clock = &self.service.clock;
+        let deadline = self.idle_since + span(self.service.settings.lock().idle_connection);
         let request = tokio::select! {
             biased;
             request = self.requests.message() => request,
-            () = clock.sleep_until(clock.now() + span(settings.idle_connection)) => {
+            () = self.service.clock.sleep_until(deadline) => {
                 return Err(Status::aborted("Closing the stream because it has been inactive"));
             }
         };
@@ -71,6 +80,7 @@ impl Connection {
         };
         let mut reply = self.answer(request).await?;
         reply.write_stream = self.stream.to_string();
+        self.idle_since = self.service.clock.now();
         Ok(Some((reply, self)))
     }
 

@@ -9,6 +9,7 @@ use super::value::{self, Converted, Value, ValueRef};
 
 const STORED_SCALE: i64 = 38;
 const STORED_BYTES: usize = 32;
+const MAX_TEXT: usize = 1000;
 
 pub(super) fn scale(ty: &Type) -> i64 {
     if *ty == Type::Numeric { 9 } else { STORED_SCALE }
@@ -57,8 +58,12 @@ pub(super) fn load(stored: ValueRef<'_>) -> BigDecimal {
 }
 
 pub(super) fn parse(text: &str) -> Result<BigDecimal, String> {
-    // The parser also takes `1_000`, which BigQuery does not.
-    let number = text.trim().parse().ok().filter(|_| !text.contains('_'));
+    // The parser also takes `1_000`, which BigQuery does not, and its time grows with the square of
+    // the length.
+    let number = Some(text.trim()).filter(|text| text.len() <= MAX_TEXT && !text.contains('_'));
+    let number = number.and_then(|text| text.parse::<BigDecimal>().ok());
+    // Zero may carry any exponent, and rescaling would multiply it out.
+    let number = number.map(|number| if number.is_zero() { BigDecimal::zero() } else { number });
     number.ok_or_else(|| format!("{text:?} is not a decimal number"))
 }
 

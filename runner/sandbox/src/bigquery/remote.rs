@@ -18,7 +18,7 @@ impl Remote {
             self.variable(REST_VARIABLE)?
         );
         self.block_on(async {
-            let client = reqwest::Client::builder().no_proxy().build().map_err(unreachable)?;
+            let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().map_err(unreachable)?;
             let body = json!({"query": statement, "useLegacySql": false, "formatOptions": {"useInt64Timestamp": true}});
             let mut request = client.post(&queries).json(&body);
             let mut lines = Vec::new();

@@ -226,8 +226,9 @@ pub(super) fn check(fields: &[Field]) -> ApiResult<()> {
 fn check_level(fields: &[Field], depth: usize) -> ApiResult<usize> {
     let mut seen = HashSet::new();
     let mut count = fields.len();
-    for Field { name, ty, .. } in fields {
+    for field @ Field { name, ty, .. } in fields {
         check_column(name)?;
+        check_precision(field)?;
         require(seen.insert(name.to_lowercase()), || {
             format!("Field {name} already exists in schema")
         })?;
@@ -244,6 +245,17 @@ fn check_level(fields: &[Field], depth: usize) -> ApiResult<usize> {
         }
     }
     Ok(count)
+}
+
+fn check_precision(field: &Field) -> ApiResult<()> {
+    let Some(precision) = field.number("precision") else { return Ok(()) };
+    let (ty, scale) = (field.ty.element(), field.number("scale").unwrap_or(0));
+    let (most_whole, most_scale) = if *ty == Type::Numeric { (29, 9) } else { (38, 38) };
+    let fits = (0..=most_scale).contains(&scale)
+        && (scale.max(1)..=scale + most_whole).contains(&precision);
+    require(ty.is_decimal() && fits, || {
+        format!("Field {} cannot have the type {ty}({precision}, {scale})", field.name)
+    })
 }
 
 /// The schema after a patch, which may only add optional columns and relax required ones.

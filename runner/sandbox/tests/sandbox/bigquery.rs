@@ -1,6 +1,10 @@
 //! BigQuery, driven by Google's generated gRPC client and by plain HTTP. Rows are encoded here,
 //! field by field.
 
+mod faults;
+mod rest;
+mod rows;
+mod sql;
 mod streams;
 
 use std::time::Duration;
@@ -10,7 +14,7 @@ use googleapis_tonic_google_cloud_bigquery_storage_v1::google::cloud::bigquery::
 use prost::{Message, encoding};
 use prost_types::field_descriptor_proto::{Label, Type as Proto};
 use prost_types::{DescriptorProto, FieldDescriptorProto};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tidemill_sandbox::bigquery::BigQuery;
 use tidemill_sandbox::{Code, Sandbox};
 use tokio::sync::mpsc;
@@ -70,6 +74,23 @@ impl Fixture {
             .collect()
     }
 
+    /// Sends `METHOD path` under the project, and gives the HTTP status and the reply.
+    async fn rest(&self, line: &str, body: Value) -> (u16, Value) {
+        reply(self.rest_request(line).json(&body)).await
+    }
+
+    fn rest_request(&self, line: &str) -> reqwest::RequestBuilder {
+        let (method, path) = line.split_once(' ').unwrap();
+        let url =
+            format!("{}/bigquery/v2/projects/my-project/{path}", self.bigquery.rest_endpoint());
+        reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap()
+            .request(method.parse().unwrap(), url)
+    }
+
     fn client(&self) -> BigQueryWriteClient<Channel> {
         BigQueryWriteClient::new(self.channel.clone())
     }
@@ -110,6 +131,17 @@ impl Fixture {
         let connection = self.connect_ids(&stream).await;
         (stream, connection)
     }
+}
+
+async fn reply(request: reqwest::RequestBuilder) -> (u16, Value) {
+    let response = request.send().await.unwrap();
+    (response.status().as_u16(), response.json().await.unwrap_or_default())
+}
+
+/// A REST reply as `404 notFound`, or as `200` when it is no error.
+fn verdict((status, reply): (u16, Value)) -> String {
+    let reason = reply["error"]["errors"][0]["reason"].as_str();
+    reason.map_or(status.to_string(), |reason| format!("{status} {reason}"))
 }
 
 fn routed<T>(requests: T, stream: &str) -> Request<T> {

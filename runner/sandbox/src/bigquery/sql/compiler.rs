@@ -4,12 +4,15 @@ use rusqlite::Connection;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags};
 
 use super::select::Relation;
-use super::{Defaults, mistake};
+use super::{Defaults, mistake, unsupported};
 use crate::bigquery::error::ApiResult;
 use crate::bigquery::schema::Type;
 use crate::bigquery::text;
 use crate::bigquery::value::{self, Converted, Value, ValueRef};
 use crate::bigquery::warehouse::Warehouse;
+
+/// Keeps the recursion within a thread's stack.
+const MAX_DEPTH: usize = 100;
 
 type Callback = Box<dyn Fn(&[ValueRef<'_>]) -> Converted + Send>;
 
@@ -74,8 +77,8 @@ pub(super) struct Compiler<'a> {
     pub named_queries: Vec<(String, Relation)>,
     /// The statement's one `CURRENT_TIMESTAMP`.
     pub now: i64,
-    /// How many expressions enclose the present one.
-    pub depth: usize,
+    /// How many expressions and set operations enclose the present one.
+    depth: usize,
     aliases: usize,
     callbacks: Vec<(String, Callback)>,
 }
@@ -91,6 +94,18 @@ impl<'a> Compiler<'a> {
             aliases: 0,
             callbacks: Vec::new(),
         }
+    }
+
+    pub fn deeper<T>(&mut self, compile: impl FnOnce(&mut Self) -> ApiResult<T>) -> ApiResult<T> {
+        if self.depth == MAX_DEPTH {
+            return Err(unsupported(format_args!(
+                "expressions or queries nested or chained more than {MAX_DEPTH} deep"
+            )));
+        }
+        self.depth += 1;
+        let compiled = compile(self);
+        self.depth -= 1;
+        compiled
     }
 
     pub fn fresh_alias(&mut self) -> String {

@@ -15,9 +15,6 @@ use crate::bigquery::names::same_column;
 use crate::bigquery::schema::{self, Field, Type};
 use crate::bigquery::value::{self, Value};
 
-/// Keeps the recursion within a thread's stack.
-const MAX_DEPTH: usize = 100;
-
 /// The name that a SELECT item has without an alias; it is empty unless the item is a path.
 pub(super) fn implicit_name(expression: &Expr) -> &str {
     match expression {
@@ -37,22 +34,16 @@ fn boolean(sql: String, negated: bool) -> Typed {
 
 impl Compiler<'_> {
     pub fn expression(&mut self, expression: &Expr, scope: &Scope<'_>) -> ApiResult<Typed> {
-        if self.depth == MAX_DEPTH {
-            return Err(unsupported(format_args!(
-                "expressions nested or chained more than {MAX_DEPTH} deep"
-            )));
-        }
         let mark = scope.mark();
-        self.depth += 1;
-        let typed = match expression {
+        let typed = self.deeper(|compiler| match expression {
             Expr::BinaryOp { left, op, right } => {
-                let (left, right) = (self.expression(left, scope)?, self.expression(right, scope)?);
-                self.binary(op, left, right)
+                let (left, right) =
+                    (compiler.expression(left, scope)?, compiler.expression(right, scope)?);
+                compiler.binary(op, left, right)
             }
-            Expr::Nested(inner) => self.expression(inner, scope),
-            other => self.term(other, scope),
-        }?;
-        self.depth -= 1;
+            Expr::Nested(inner) => compiler.expression(inner, scope),
+            other => compiler.term(other, scope),
+        })?;
         scope.forgive_key(mark, &typed);
         Ok(typed)
     }

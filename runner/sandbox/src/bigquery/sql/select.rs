@@ -6,7 +6,7 @@ use sqlparser::ast::{
     WildcardAdditionalOptions,
 };
 
-use super::compiler::{Compiler, Typed, joined};
+use super::compiler::{Compiler, Literal, Typed, joined};
 use super::expressions::implicit_name;
 use super::scope::{Column, Resolved, Scope};
 use super::sources::members;
@@ -22,6 +22,8 @@ pub(super) struct Relation {
     pub sql: String,
     /// A column that has no name in the statement has an empty one here.
     pub fields: Vec<Field>,
+    /// The columns that are literals, and so may take another type in a set operation.
+    literals: Vec<Option<Literal>>,
 }
 
 impl Relation {
@@ -37,6 +39,7 @@ impl Relation {
                 if distinct { "DISTINCT " } else { "" },
                 list.join(", ")
             ),
+            literals: columns.iter().map(|column| column.value.literal.clone()).collect(),
             fields: columns
                 .iter()
                 .map(|column| Field::new(&column.name, column.value.ty.clone()))
@@ -113,12 +116,17 @@ impl Compiler<'_> {
                         )));
                     }
                 };
-                self.set_operation(left, &operator, right, outer)?
+                self.deeper(|compiler| compiler.set_operation(left, &operator, right, outer))?
             }
             other => return Err(unsupported(other)),
         };
         let from = format!(" FROM {}", self.derived(&relation, String::new(), scope));
-        Ok((from, scope.sources.iter().flat_map(|source| source.columns.clone()).collect()))
+        let mut columns: Vec<_> =
+            scope.sources.iter().flat_map(|source| source.columns.clone()).collect();
+        for (column, literal) in columns.iter_mut().zip(relation.literals) {
+            column.value.literal = literal;
+        }
+        Ok((from, columns))
     }
 
     fn set_operation(
@@ -139,7 +147,10 @@ impl Compiler<'_> {
         }
         for (left, right) in left.iter_mut().zip(&mut right) {
             let ty = common_type(&[left.value.clone(), right.value.clone()], operator)?;
-            for column in [left, right] {
+            let both_null = [&left, &right]
+                .iter()
+                .all(|column| matches!(column.value.literal, Some(Literal::Null)));
+            for column in [left, right].into_iter().filter(|_| !both_null) {
                 column.value = self.cast(column.value.clone(), &ty, false)?;
             }
         }
