@@ -5,13 +5,14 @@
 //!
 //! This crate depends on no other part of Tidemill, so that it cannot share a connector's mistake.
 
-pub mod auth;
+mod auth;
 pub mod bigquery;
-pub mod clock;
+mod clock;
 mod directory;
 mod error;
-pub mod faults;
-pub mod host;
+mod faults;
+mod host;
+pub mod pubsub;
 mod remote;
 mod sandbox;
 

@@ -22,13 +22,13 @@ impl Remote {
     }
 
     /// The value that the sandbox announced for a variable.
-    pub fn variable(&self, name: &str) -> Result<&str> {
+    pub(crate) fn variable(&self, name: &str) -> Result<&str> {
         let value = self.variables.get(name).map(String::as_str);
         value.ok_or_else(|| Error::NotRunning(self.dir.clone()))
     }
 
     /// Runs a call to the sandbox to its end.
-    pub fn block_on<T: Send>(&self, call: impl Future<Output = T> + Send) -> T {
+    pub(crate) fn block_on<T: Send>(&self, call: impl Future<Output = T> + Send) -> T {
         self.runtime.block_on(call)
     }
 }

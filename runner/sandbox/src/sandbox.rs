@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::bigquery::BigQuery;
 use crate::directory::Directory;
 use crate::host::{Host, Runtime};
+use crate::pubsub::{self, PubSub};
 use crate::{Error, Result};
 
 /// Every service, on free ports of 127.0.0.1, until this is dropped.
@@ -18,6 +19,7 @@ use crate::{Error, Result};
 pub struct Sandbox {
     // Fields drop in order: the servers stop before the folder is given up.
     host: Host,
+    pubsub: PubSub,
     bigquery: BigQuery,
     directory: Option<Directory>,
 }
@@ -48,7 +50,13 @@ impl Sandbox {
         let directory = dir.map(Directory::claim).transpose()?;
         let host = Host::start()?;
         let bigquery = BigQuery::start(&host, dir)?;
-        Ok(Self { host, bigquery, directory })
+        let pubsub = PubSub::start(&host)?;
+        Ok(Self { host, pubsub, bigquery, directory })
+    }
+
+    /// Pub/Sub.
+    pub fn pubsub(&self) -> &PubSub {
+        &self.pubsub
     }
 
     /// BigQuery.
@@ -58,7 +66,8 @@ impl Sandbox {
 
     /// The environment variables that point a job at this sandbox.
     pub fn env(&self) -> Vec<(String, String)> {
-        self.bigquery.env().into()
+        let pubsub = (pubsub::HOST_VARIABLE.to_owned(), self.pubsub.endpoint());
+        [pubsub].into_iter().chain(self.bigquery.env()).collect()
     }
 
     /// The time that the services see: real time, plus every [`Sandbox::advance_clock`] so far.
