@@ -98,9 +98,11 @@ fn queries_group_join_and_sort() {
 
 #[test]
 fn mistakes_and_missing_features_are_named() {
-    let chain = format!("SELECT 1{}", " + 1".repeat(200));
+    let chain = format!("SELECT 1{}", " + 1".repeat(3990));
+    let endless = format!("SELECT 1{}", " + 1".repeat(50_000));
     let calls = format!("SELECT {}1{}", "ABS(".repeat(200), ")".repeat(200));
-    let unions = format!("SELECT 1{}", " UNION ALL SELECT 1".repeat(2000));
+    let unions = format!("SELECT 1{}", " UNION ALL SELECT 1".repeat(1300));
+    let insert = format!("INSERT d.t {unions}");
     #[rustfmt::skip]
     let cases = [
         ("SELEC 1", "Syntax error"),
@@ -123,6 +125,8 @@ fn mistakes_and_missing_features_are_named() {
         ("SELECT sqlite_version()", "does not support the function SQLITE_VERSION()"),
         ("UPDATE d.t SET id = 1 WHERE TRUE", "does not support UPDATE"),
         (&chain, "more than 100 deep"),
+        (&endless, "more than 4000 keywords and operators"),
+        (&insert, "does not support INSERT"),
         (&calls, "Syntax error"),
         (&unions, "more than 100 deep"),
     ];
