@@ -1,6 +1,7 @@
 //! What Tidemill's pipelines are made of: JSON, expressions, standard transforms, and one folder
 //! for each connector. Connectors use only the engine's public API, as a user's own would.
 
+pub mod expr;
 pub mod file;
 #[cfg(feature = "google")]
 pub mod google;

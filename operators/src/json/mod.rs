@@ -3,6 +3,6 @@
 mod parse;
 mod row;
 
-pub(crate) use parse::without_byte_order_mark;
 pub use parse::{BadJson, ParseJson, from_slice};
+pub(crate) use parse::{as_text, without_byte_order_mark};
 pub use row::{Json, RowText};

@@ -24,6 +24,11 @@ impl Json {
         Ok(Self(text.slice_ref(object)))
     }
 
+    /// For text that the caller has itself checked, or written from checked parts.
+    pub(crate) fn already_checked(text: Bytes) -> Self {
+        Self(text)
+    }
+
     /// The text, which is UTF-8.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0

@@ -1,0 +1,285 @@
+//! The field paths that a step's expressions use, and the one pass that finds them in a record.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use jiter::{Jiter, JiterError, Peek};
+
+use super::excerpt;
+use super::value::Value;
+use crate::json::{BadJson, as_text};
+
+/// Up to this many names, comparing with each is quicker than hashing.
+const FEW_NAMES: usize = 8;
+
+/// A path's place in [`Paths`].
+pub(super) type Slot = usize;
+
+/// The record itself.
+pub(super) const ROOT: Slot = 0;
+
+/// One mention of a field in an expression.
+#[derive(Debug, Clone)]
+pub(super) struct Field {
+    pub slot: Slot,
+    /// The path as it was written.
+    pub written: String,
+}
+
+/// A tree of paths. Every prefix of a path has a slot of its own.
+#[derive(Debug, Clone)]
+pub(super) struct Paths {
+    slots: Vec<Path>,
+    lists_members: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Path {
+    parent: Slot,
+    /// The last step, for messages.
+    name: String,
+    keys: Vec<(Box<str>, Slot)>,
+    by_key: HashMap<Box<str>, Slot>,
+    by_index: HashMap<usize, Slot>,
+    is_unlisted: bool,
+}
+
+impl Path {
+    #[inline]
+    fn key(&self, key: &str) -> Option<Slot> {
+        if self.keys.len() > FEW_NAMES {
+            return self.by_key.get(key).copied();
+        }
+        self.keys.iter().find(|(name, _)| **name == *key).map(|(_, slot)| *slot)
+    }
+}
+
+/// Where the last record's fields lie. It is kept between records so that none allocates.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Places {
+    /// By slot, and empty for an absent field.
+    values: Vec<Range<usize>>,
+    members: Vec<Range<usize>>,
+    tape: Vec<u8>,
+}
+
+/// Why a payload is no record.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unreadable {
+    #[error(transparent)]
+    Json(#[from] BadJson),
+    #[error("the key `{0}` appears twice with different values; send it once")]
+    Repeated(String),
+}
+
+impl From<JiterError> for Unreadable {
+    #[cold]
+    fn from(error: JiterError) -> Self {
+        BadJson::malformed(error).into()
+    }
+}
+
+impl Paths {
+    pub fn new() -> Self {
+        Self { slots: vec![Path::default()], lists_members: false }
+    }
+
+    /// The slot of the member `key` of the object at `parent`.
+    pub fn key(&mut self, parent: Slot, key: &str) -> Slot {
+        self.slots[parent].key(key).unwrap_or_else(|| {
+            let slot = self.add(parent, key.to_owned());
+            self.slots[parent].keys.push((key.into(), slot));
+            self.slots[parent].by_key.insert(key.into(), slot);
+            slot
+        })
+    }
+
+    /// The slot of the element `index` of the array at `parent`.
+    pub fn index(&mut self, parent: Slot, index: usize) -> Slot {
+        self.slots[parent].by_index.get(&index).copied().unwrap_or_else(|| {
+            let slot = self.add(parent, format!("[{index}]"));
+            self.slots[parent].by_index.insert(index, slot);
+            slot
+        })
+    }
+
+    fn add(&mut self, parent: Slot, name: String) -> Slot {
+        self.slots.push(Path { parent, name, ..Path::default() });
+        self.slots.len() - 1
+    }
+
+    /// Has [`Record::members`] give every top-level member but those named.
+    pub fn list_members_except<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        self.lists_members = true;
+        for name in names {
+            let slot = self.key(ROOT, name);
+            self.slots[slot].is_unlisted = true;
+        }
+    }
+
+    /// Checks that `payload` is one JSON object, and finds every path in it.
+    #[inline]
+    pub fn read<'a>(
+        &'a self,
+        payload: &'a [u8],
+        places: &'a mut Places,
+    ) -> Result<Record<'a>, Unreadable> {
+        let text = as_text(payload)?;
+        places.values.clear();
+        places.values.resize(self.slots.len(), 0..0);
+        places.members.clear();
+        let mut parser = Jiter::with_tape(text.as_bytes(), std::mem::take(&mut places.tape));
+        self.read_value(ROOT, &mut parser, text, places)?;
+        parser.finish()?;
+        places.tape = parser.into_tape();
+        let record = Record { paths: self, text, places };
+        match record.whole().starts_with('{') {
+            true => Ok(record),
+            false => Err(BadJson::NotAnObject.into()),
+        }
+    }
+
+    #[inline(always)]
+    fn read_value(
+        &self,
+        slot: Slot,
+        parser: &mut Jiter<'_>,
+        text: &str,
+        places: &mut Places,
+    ) -> Result<(), Unreadable> {
+        let (path, first) = (&self.slots[slot], parser.peek()?);
+        let start = parser.current_index();
+        match first {
+            Peek::Object if slot == ROOT || !path.keys.is_empty() => {
+                self.read_object(slot, parser, text, places)?;
+            }
+            Peek::Array if !path.by_index.is_empty() => {
+                self.read_array(path, parser, text, places)?;
+            }
+            _ => skip(parser, first)?,
+        }
+        let place = start..parser.current_index();
+        let earlier = std::mem::replace(&mut places.values[slot], place.clone());
+        if !earlier.is_empty() && text[earlier] != text[place] {
+            return Err(Unreadable::Repeated(excerpt(&path.name)));
+        }
+        Ok(())
+    }
+
+    fn read_object(
+        &self,
+        slot: Slot,
+        parser: &mut Jiter<'_>,
+        text: &str,
+        places: &mut Places,
+    ) -> Result<(), Unreadable> {
+        let (path, lists_members) = (&self.slots[slot], self.lists_members && slot == ROOT);
+        let mut start = parser.current_index();
+        let mut next = parser.known_object()?.map(|key| path.key(key));
+        while let Some(wanted) = next {
+            match wanted {
+                Some(child) => self.read_value(child, parser, text, places)?,
+                None => {
+                    let first = parser.peek()?;
+                    skip(parser, first)?;
+                }
+            }
+            if lists_members {
+                if !wanted.is_some_and(|child| self.slots[child].is_unlisted) {
+                    places.members.push(start..parser.current_index());
+                }
+                start = parser.current_index();
+            }
+            next = parser.next_key()?.map(|key| path.key(key));
+        }
+        Ok(())
+    }
+
+    fn read_array(
+        &self,
+        path: &Path,
+        parser: &mut Jiter<'_>,
+        text: &str,
+        places: &mut Places,
+    ) -> Result<(), Unreadable> {
+        let (mut next, mut index) = (parser.known_array()?, 0);
+        while let Some(first) = next {
+            match path.by_index.get(&index) {
+                Some(child) => self.read_value(*child, parser, text, places)?,
+                None => skip(parser, first)?,
+            }
+            (next, index) = (parser.array_step()?, index + 1);
+        }
+        Ok(())
+    }
+}
+
+/// Checks one value and passes over it. Strings, the commonest, avoid jiter's general loop.
+#[inline(always)]
+fn skip(parser: &mut Jiter<'_>, first: Peek) -> Result<(), JiterError> {
+    match first {
+        Peek::String => parser.known_bytes().map(drop),
+        _ => parser.known_skip(first),
+    }
+}
+
+/// A valid JSON object whose fields have been found.
+pub(super) struct Record<'a> {
+    paths: &'a Paths,
+    text: &'a str,
+    places: &'a Places,
+}
+
+impl<'a> Record<'a> {
+    /// The object, without the white space around it.
+    #[inline]
+    pub fn whole(&self) -> &'a str {
+        self.json(ROOT).unwrap_or_default()
+    }
+
+    /// A field's JSON text as it was sent, unless it is absent.
+    #[inline]
+    pub fn json(&self, slot: Slot) -> Option<&'a str> {
+        let place = self.places.values[slot].clone();
+        (!place.is_empty()).then(|| &self.text[place])
+    }
+
+    #[inline]
+    pub fn value(&self, field: &'a Field) -> Value<'a> {
+        match self.json(field.slot) {
+            Some(json) => Value::from_json(json),
+            None if self.break_in(field.slot).1 == "null" => Value::Null,
+            None => Value::Absent(field),
+        }
+    }
+
+    /// The first step of an absent field's path that is missing, and the JSON that lacks it.
+    fn break_in(&self, mut slot: Slot) -> (&'a str, &'a str) {
+        loop {
+            let path = &self.paths.slots[slot];
+            match self.json(path.parent) {
+                Some(json) => return (&path.name, json),
+                None => slot = path.parent,
+            }
+        }
+    }
+
+    /// A key of the record that differs only in case from the one that an absent field needs.
+    pub fn namesake(&self, field: &Field) -> Option<String> {
+        let (name, holder) = self.break_in(field.slot);
+        let (name, mut parser) = (name.to_lowercase(), Jiter::new(holder.as_bytes()));
+        let mut key = parser.next_object().ok()??;
+        while key.to_lowercase() != name {
+            parser.next_skip().ok()?;
+            key = parser.next_key().ok()??;
+        }
+        Some(key.to_owned())
+    }
+
+    /// The text, `"key":value`, of the members that [`Paths::list_members_except`] asked for.
+    pub fn members(&self) -> impl Iterator<Item = &'a str> {
+        let text = self.text;
+        let members = self.places.members.iter();
+        members.map(move |place| text[place.clone()].trim_start_matches(|first| first != '"'))
+    }
+}

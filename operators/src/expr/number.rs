@@ -1,0 +1,234 @@
+//! Exact decimal numbers. Those that fit a machine word never touch the heap.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::num::NonZeroU64;
+
+use bigdecimal::num_bigint::BigInt;
+use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
+
+use super::Problem;
+
+/// The most digits on either side of the point, which bounds the cost of every operation.
+const MAX_DIGITS: i64 = 1000;
+const QUOTIENT_DIGITS: NonZeroU64 = NonZeroU64::new(38).unwrap();
+/// Ten to this power, times any `i64`, fits an `i128` with room to add another.
+const MAX_SMALL_SCALE: u32 = 18;
+
+pub(super) const NOT_A_NUMBER: Problem =
+    "a number is needed; SAFE_CAST(… AS NUMERIC) gives null for anything else";
+const OUT_OF_RANGE: Problem = "a number to compute with may have at most 1,000 digits on each \
+    side of the point; SAFE_CAST(… AS NUMERIC) gives null for a longer one";
+const DIVISION_BY_ZERO: Problem = "division by zero; divide by nullif(…, 0) to get null instead";
+
+#[derive(Debug, Clone)]
+pub(super) enum Number {
+    /// `units` divided by ten to the power `scale`.
+    Small {
+        units: i64,
+        scale: u32,
+    },
+    Big(Box<BigDecimal>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    /// Division that drops the fraction.
+    Quotient,
+    Remainder,
+}
+
+impl From<i64> for Number {
+    fn from(units: i64) -> Self {
+        Self::Small { units, scale: 0 }
+    }
+}
+
+impl Number {
+    #[inline]
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        Self::parse_small(text).map_or_else(|| Self::parse_big(text), Ok)
+    }
+
+    #[inline]
+    fn parse_small(text: &str) -> Option<Self> {
+        if let Ok(units) = text.parse::<i64>() {
+            return Some(units.into());
+        }
+        let (whole, fraction) = text.split_once('.')?;
+        let scale = u32::try_from(fraction.len()).ok().filter(|scale| *scale <= MAX_SMALL_SCALE)?;
+        if fraction.starts_with('+') {
+            return None;
+        }
+        let fraction = i128::from(fraction.parse::<u64>().ok()?);
+        let signed = if whole.starts_with('-') { -fraction } else { fraction };
+        Self::small(shift(whole.parse().ok()?, scale) + signed, scale)
+    }
+
+    fn parse_big(text: &str) -> Result<Self, Problem> {
+        // The syntax is a float's, without its words for infinity and NaN.
+        if text.ends_with(char::is_alphabetic) || text.parse::<f64>().is_err() {
+            return Err(NOT_A_NUMBER);
+        }
+        if text.len() > 3 * MAX_DIGITS as usize {
+            return Err(OUT_OF_RANGE);
+        }
+        Self::from_big(text.parse().map_err(|_| OUT_OF_RANGE)?)
+    }
+
+    #[inline]
+    fn small(units: i128, scale: u32) -> Option<Self> {
+        let units = i64::try_from(units).ok()?;
+        (scale <= MAX_SMALL_SCALE).then_some(Self::Small { units, scale })
+    }
+
+    fn from_big(big: BigDecimal) -> Result<Self, Problem> {
+        let scale = big.fractional_digit_count();
+        if scale > MAX_DIGITS || (big.digits() as i64).saturating_sub(scale) > MAX_DIGITS {
+            return Err(OUT_OF_RANGE);
+        }
+        let big = if scale < 0 { big.with_scale(0) } else { big };
+        let units = big.as_bigint_and_scale().0.to_i128();
+        let small = units.and_then(|units| Self::small(units, scale.max(0) as u32));
+        Ok(small.unwrap_or_else(|| Self::Big(Box::new(big))))
+    }
+
+    fn to_big(&self) -> BigDecimal {
+        match self {
+            Self::Small { units, scale } => BigDecimal::new((*units).into(), (*scale).into()),
+            Self::Big(big) => (**big).clone(),
+        }
+    }
+
+    /// The number, if it is whole and fits.
+    pub fn to_integer(&self) -> Option<i64> {
+        match self {
+            Self::Small { units, scale } => {
+                let one = 10_i64.pow(*scale);
+                (units % one == 0).then(|| units / one)
+            }
+            Self::Big(big) => big.to_i64().filter(|_| big.is_integer()),
+        }
+    }
+
+    /// Both numbers as counts of one unit, and that unit's scale.
+    #[inline]
+    fn aligned(&self, other: &Self) -> Option<(i128, i128, u32)> {
+        let (&Self::Small { units: a, scale: m }, &Self::Small { units: b, scale: n }) =
+            (self, other)
+        else {
+            return None;
+        };
+        let scale = m.max(n);
+        Some((shift(a, scale - m), shift(b, scale - n), scale))
+    }
+
+    #[inline]
+    pub fn compare(&self, other: &Self) -> Ordering {
+        match self.aligned(other) {
+            Some((a, b, _)) => a.cmp(&b),
+            None => self.to_big().cmp(&other.to_big()),
+        }
+    }
+
+    pub fn apply(&self, operation: Arithmetic, other: &Self) -> Result<Self, Problem> {
+        use Arithmetic::{Divide, Quotient, Remainder};
+        if matches!(operation, Divide | Quotient | Remainder) && other.compare(&0.into()).is_eq() {
+            return Err(DIVISION_BY_ZERO);
+        }
+        match self.apply_small(operation, other) {
+            Some(result) => Ok(result),
+            None => Self::from_big(apply_big(&self.to_big(), operation, &other.to_big())),
+        }
+    }
+
+    fn apply_small(&self, operation: Arithmetic, other: &Self) -> Option<Self> {
+        let (a, b, scale) = self.aligned(other)?;
+        match operation {
+            Arithmetic::Add => Self::small(a + b, scale),
+            Arithmetic::Subtract => Self::small(a - b, scale),
+            Arithmetic::Quotient => Self::small(a / b, 0),
+            Arithmetic::Remainder => Self::small(a % b, scale),
+            Arithmetic::Multiply => match (self, other) {
+                (&Self::Small { units: a, scale: m }, &Self::Small { units: b, scale: n }) => {
+                    Self::small(i128::from(a) * i128::from(b), m + n)
+                }
+                _ => None,
+            },
+            Arithmetic::Divide => (1..=MAX_SMALL_SCALE).find_map(|scale| {
+                let dividend = a.checked_mul(shift(1, scale)).filter(|a| a % b == 0)?;
+                Self::small(dividend / b, scale)
+            }),
+        }
+    }
+
+    /// Keeps at most `places` digits after the point. `mode` is `Floor`, `Ceiling` or `HalfUp`.
+    pub fn round(&self, places: i64, mode: RoundingMode) -> Result<Self, Problem> {
+        match *self {
+            Self::Small { scale, .. } if places >= scale.into() => Ok(self.clone()),
+            Self::Small { units, scale } if places >= 0 => {
+                let step = 10_i64.pow(scale - places as u32);
+                let rest = units % step;
+                let moves_from_zero = match mode {
+                    RoundingMode::Floor => rest < 0,
+                    RoundingMode::Ceiling => rest > 0,
+                    _ => 2 * rest.abs() >= step,
+                };
+                let units = units / step + rest.signum() * i64::from(moves_from_zero);
+                Ok(Self::Small { units, scale: places as u32 })
+            }
+            _ => {
+                let big = self.to_big();
+                let places = places.clamp(-MAX_DIGITS - 1, big.fractional_digit_count());
+                let rounded = big.with_scale_round(places, mode);
+                Self::from_big(if places < 0 { rounded.normalized() } else { rounded })
+            }
+        }
+    }
+}
+
+#[inline]
+fn shift(units: i64, places: u32) -> i128 {
+    i128::from(units) * i128::from(10_i64.pow(places))
+}
+
+fn apply_big(a: &BigDecimal, operation: Arithmetic, b: &BigDecimal) -> BigDecimal {
+    let scale = a.fractional_digit_count().max(b.fractional_digit_count());
+    let units = |number: &BigDecimal, scale| -> BigInt {
+        number.with_scale(scale).into_bigint_and_scale().0
+    };
+    match operation {
+        Arithmetic::Add => a + b,
+        Arithmetic::Subtract => a - b,
+        Arithmetic::Multiply => a * b,
+        Arithmetic::Quotient => (units(a, scale) / units(b, scale)).into(),
+        Arithmetic::Remainder => BigDecimal::new(units(a, scale) % units(b, scale), scale),
+        Arithmetic::Divide => {
+            // Enough places that the cut-off quotient has a digit past those that are kept.
+            let places = (QUOTIENT_DIGITS.get() + 1 + b.digits()) as i64 + scale;
+            let cut = BigDecimal::new(units(a, scale + places) / units(b, scale), places);
+            let rounded = cut.with_precision_round(QUOTIENT_DIGITS, RoundingMode::HalfUp);
+            let shortest = rounded.normalized();
+            // A whole quotient keeps its point, or a table inferred from it would take no other.
+            shortest.with_scale(shortest.fractional_digit_count().max(1))
+        }
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Small { units, scale: 0 } => units.fmt(f),
+            Self::Small { units, scale } => {
+                let (sign, one) = (if units < 0 { "-" } else { "" }, 10_u64.pow(scale));
+                let (size, width) = (units.unsigned_abs(), scale as usize);
+                write!(f, "{sign}{}.{:0width$}", size / one, size % one)
+            }
+            Self::Big(ref big) => big.write_plain_string(f),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The step that filters and projects messages.
+
+use bytes::{Bytes, BytesMut};
+use tidemill_engine::{BadSetting, Cause, Context, DoFn, Message, Rejection};
+
+use super::compile::Compiler;
+use super::fields::{Paths, Places};
+use super::filter::Filter;
+use super::select::Projection;
+use crate::json::Json;
+
+/// Projected rows share blocks of this size.
+const BLOCK_BYTES: usize = 64 << 10;
+
+/// Parses each message as a JSON object, keeps those that pass a SQL condition, and gives the
+/// selected values. A message that is malformed, or that the expressions cannot use, becomes a
+/// dead letter.
+///
+/// ```
+/// # use tidemill_engine::{BadSetting, Message, PCollection};
+/// # use tidemill_operators::{expr::Query, json::Json};
+/// fn payments(messages: &PCollection<Message>) -> Result<PCollection<Json>, BadSetting> {
+///     let query = Query::new(Some("amount > 0"), Some("id, epoch_ms(paid_at) AS paid_ms"))?;
+///     Ok(messages.par_do("Query", query))
+/// }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Query {
+    paths: Paths,
+    filter: Option<Filter>,
+    projection: Option<Projection>,
+    places: Places,
+    row: Vec<u8>,
+    block: BytesMut,
+}
+
+impl Query {
+    /// Compiles the texts of `--where` and `--select`. Without the first every record passes,
+    /// and without the second it passes unchanged.
+    pub fn new(filter: Option<&str>, select: Option<&str>) -> Result<Self, BadSetting> {
+        let mut compiler = Compiler::new();
+        Ok(Self {
+            filter: filter.map(|text| Filter::new(text, &mut compiler)).transpose()?,
+            projection: select.map(|text| Projection::new(text, &mut compiler)).transpose()?,
+            paths: compiler.paths,
+            places: Places::default(),
+            row: Vec::new(),
+            block: BytesMut::new(),
+        })
+    }
+
+    /// The row for `payload`, nothing if it is filtered, or the reason for its dead letter.
+    #[inline]
+    pub(super) fn apply(&mut self, payload: &Bytes) -> Result<Option<Json>, String> {
+        let record = self.paths.read(payload, &mut self.places).map_err(|why| why.to_string())?;
+        if let Some(filter) = &self.filter
+            && !filter.keeps(&record)?
+        {
+            return Ok(None);
+        }
+        let Some(projection) = &self.projection else {
+            return Ok(Some(Json::already_checked(payload.slice_ref(record.whole().as_bytes()))));
+        };
+        projection.write(&record, &mut self.row)?;
+        if self.block.capacity() < self.row.len() {
+            self.block = BytesMut::with_capacity(self.row.len().max(BLOCK_BYTES));
+        }
+        self.block.extend_from_slice(&self.row);
+        Ok(Some(Json::already_checked(self.block.split().freeze())))
+    }
+}
+
+impl DoFn<Message> for Query {
+    type Output = Json;
+
+    #[inline]
+    fn process(&mut self, message: Message, context: &mut Context<'_, Json>) -> Result<(), Cause> {
+        match self.apply(&message.payload) {
+            Ok(Some(row)) => context.output(row),
+            Ok(None) => context.filter(),
+            Err(reason) => context.reject(Rejection::new(reason, &message.payload)),
+        }
+        Ok(())
+    }
+}
