@@ -128,98 +128,85 @@ impl Paths {
         places.values.clear();
         places.values.resize(self.slots.len(), 0..0);
         places.members.clear();
-        let mut parser = Jiter::with_tape(text.as_bytes(), std::mem::take(&mut places.tape));
-        self.read_value(ROOT, &mut parser, text, places)?;
-        parser.finish()?;
-        places.tape = parser.into_tape();
+        let parser = Jiter::with_tape(text.as_bytes(), std::mem::take(&mut places.tape));
+        let mut pass = Pass { paths: self, text, parser, places };
+        pass.value(ROOT)?;
+        pass.parser.finish()?;
+        places.tape = pass.parser.into_tape();
         let record = Record { paths: self, text, places };
         match record.whole().starts_with('{') {
             true => Ok(record),
             false => Err(BadJson::NotAnObject.into()),
         }
     }
+}
 
+/// The walk over one record. It descends only where a path does, and has jiter skip the rest.
+struct Pass<'a> {
+    paths: &'a Paths,
+    text: &'a str,
+    parser: Jiter<'a>,
+    places: &'a mut Places,
+}
+
+impl Pass<'_> {
     #[inline(always)]
-    fn read_value(
-        &self,
-        slot: Slot,
-        parser: &mut Jiter<'_>,
-        text: &str,
-        places: &mut Places,
-    ) -> Result<(), Unreadable> {
-        let (path, first) = (&self.slots[slot], parser.peek()?);
-        let start = parser.current_index();
+    fn value(&mut self, slot: Slot) -> Result<(), Unreadable> {
+        let (path, first) = (&self.paths.slots[slot], self.parser.peek()?);
+        let start = self.parser.current_index();
         match first {
-            Peek::Object if slot == ROOT || !path.keys.is_empty() => {
-                self.read_object(slot, parser, text, places)?;
-            }
-            Peek::Array if !path.by_index.is_empty() => {
-                self.read_array(path, parser, text, places)?;
-            }
-            _ => skip(parser, first)?,
+            Peek::Object if slot == ROOT || !path.keys.is_empty() => self.object(slot)?,
+            Peek::Array if !path.by_index.is_empty() => self.array(path)?,
+            _ => self.skip(first)?,
         }
-        let place = start..parser.current_index();
-        let earlier = std::mem::replace(&mut places.values[slot], place.clone());
-        if !earlier.is_empty() && text[earlier] != text[place] {
+        let place = start..self.parser.current_index();
+        let earlier = std::mem::replace(&mut self.places.values[slot], place.clone());
+        if !earlier.is_empty() && self.text[earlier] != self.text[place] {
             return Err(Unreadable::Repeated(excerpt(&path.name)));
         }
         Ok(())
     }
 
-    fn read_object(
-        &self,
-        slot: Slot,
-        parser: &mut Jiter<'_>,
-        text: &str,
-        places: &mut Places,
-    ) -> Result<(), Unreadable> {
-        let (path, lists_members) = (&self.slots[slot], self.lists_members && slot == ROOT);
-        let mut start = parser.current_index();
-        let mut next = parser.known_object()?.map(|key| path.key(key));
+    fn object(&mut self, slot: Slot) -> Result<(), Unreadable> {
+        let slots = &self.paths.slots;
+        let (path, lists_members) = (&slots[slot], self.paths.lists_members && slot == ROOT);
+        let mut start = self.parser.current_index();
+        let mut next = self.parser.known_object()?.map(|key| path.key(key));
         while let Some(wanted) = next {
             match wanted {
-                Some(child) => self.read_value(child, parser, text, places)?,
-                None => {
-                    let first = parser.peek()?;
-                    skip(parser, first)?;
-                }
+                Some(child) => self.value(child)?,
+                None => self.parser.peek().and_then(|first| self.skip(first))?,
             }
             if lists_members {
-                if !wanted.is_some_and(|child| self.slots[child].is_unlisted) {
-                    places.members.push(start..parser.current_index());
+                if !wanted.is_some_and(|child| slots[child].is_unlisted) {
+                    self.places.members.push(start..self.parser.current_index());
                 }
-                start = parser.current_index();
+                start = self.parser.current_index();
             }
-            next = parser.next_key()?.map(|key| path.key(key));
+            next = self.parser.next_key()?.map(|key| path.key(key));
         }
         Ok(())
     }
 
-    fn read_array(
-        &self,
-        path: &Path,
-        parser: &mut Jiter<'_>,
-        text: &str,
-        places: &mut Places,
-    ) -> Result<(), Unreadable> {
-        let (mut next, mut index) = (parser.known_array()?, 0);
+    fn array(&mut self, path: &Path) -> Result<(), Unreadable> {
+        let (mut next, mut index) = (self.parser.known_array()?, 0);
         while let Some(first) = next {
             match path.by_index.get(&index) {
-                Some(child) => self.read_value(*child, parser, text, places)?,
-                None => skip(parser, first)?,
+                Some(child) => self.value(*child)?,
+                None => self.skip(first)?,
             }
-            (next, index) = (parser.array_step()?, index + 1);
+            (next, index) = (self.parser.array_step()?, index + 1);
         }
         Ok(())
     }
-}
 
-/// Checks one value and passes over it. Strings, the commonest, avoid jiter's general loop.
-#[inline(always)]
-fn skip(parser: &mut Jiter<'_>, first: Peek) -> Result<(), JiterError> {
-    match first {
-        Peek::String => parser.known_bytes().map(drop),
-        _ => parser.known_skip(first),
+    /// Checks one value and passes over it. Strings, the commonest, avoid jiter's general loop.
+    #[inline(always)]
+    fn skip(&mut self, first: Peek) -> Result<(), JiterError> {
+        match first {
+            Peek::String => self.parser.known_bytes().map(drop),
+            _ => self.parser.known_skip(first),
+        }
     }
 }
 

@@ -115,8 +115,9 @@ fn tokens(text: &str) -> Result<Vec<TokenWithSpan>, Refusal> {
         if let Token::Char(quote @ ('‘' | '’' | '“' | '”')) = at(index) {
             return Err(format!("{quote} is a typographic quote; put strings in plain ones: '…'"));
         }
-        let is_name = !is_keyword(at(index.wrapping_sub(1)), keyword(at(index)), at(index + 1));
-        if !is_name && keyword(at(index)) == Keyword::INTERVAL {
+        let (before, word) = (at(index.wrapping_sub(1)), keyword(at(index)));
+        let is_name = !is_keyword(before, word, [at(index + 1), at(index + 2)]);
+        if !is_name && word == Keyword::INTERVAL {
             return Err("INTERVAL is not supported; compute with what epoch_ms(…) gives".into());
         }
         if is_name && let Token::Word(word) = &mut tokens[index].token {
@@ -139,10 +140,13 @@ fn follows_operand(word: Keyword) -> bool {
     matches!(word, AND | OR | IS | IN | BETWEEN | LIKE | ILIKE | ESCAPE | THEN | ELSE | END | AS)
 }
 
-fn is_keyword(before: &Token, word: Keyword, after: &Token) -> bool {
+fn is_keyword(before: &Token, word: Keyword, [after, then]: [&Token; 2]) -> bool {
     let is_before_string = matches!(after, Token::SingleQuotedString(_));
     let is_before_operand = match after {
-        Token::Word(next) => !follows_operand(next.keyword) && next.keyword != Keyword::NOT,
+        Token::Word(next) if next.keyword == Keyword::NOT => !follows_operand(keyword(then)),
+        // `THEN interval WHEN …` ends a branch, and `CASE end WHEN …` starts with a field.
+        Token::Word(next) if next.keyword == Keyword::WHEN => word == Keyword::CASE,
+        Token::Word(next) => !follows_operand(next.keyword) || keyword(then) == Keyword::WHEN,
         Token::Number(..) | Token::LParen => true,
         _ => is_before_string,
     };

@@ -1,3 +1,5 @@
+mod oracle;
+mod pipeline;
 mod queries;
 mod values;
 

@@ -59,6 +59,11 @@ fn fields_named_like_keywords_work_bare() {
         let mut query = Query::new(Some(&filter), Some(&select)).unwrap();
         let row = fate(&mut query, format!(r#"{{"{w}":2,"o":{{"{w}":1}}}}"#));
         assert_eq!(row, format!(r#"{{"{w}":2,"x1":5,"x2":2}}"#));
+        let mut more = format!("{w} NOT IN (1) AND {w} IS NOT DISTINCT FROM {w}");
+        if w != "case" {
+            more += &format!(" AND CASE {w} WHEN 1 THEN {w} WHEN {w} THEN {w} ELSE {w} END = 2");
+        }
+        assert_eq!(value(&more, &format!(r#"{{"{w}":2}}"#)), "true");
     }
 }
 
