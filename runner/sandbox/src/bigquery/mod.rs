@@ -194,7 +194,7 @@ impl BigQuery {
     }
 
     /// How often a fault has struck.
-    pub fn fault_count(&self, fault: Fault) -> u64 {
+    pub fn strikes(&self, fault: Fault) -> u64 {
         self.service.faults.count(&fault)
     }
 }

@@ -103,7 +103,7 @@ async fn a_reply_may_never_come() {
         f.once(fault);
         let mut connection = f.connect_ids(DEFAULT).await;
         connection.send(None, ids([id])).await;
-        f.until(|f| f.bigquery.fault_count(fault) == 1).await;
+        f.until(|f| f.bigquery.strikes(fault) == 1).await;
         assert!(tokio::time::timeout(Duration::from_millis(50), connection.reply()).await.is_err());
     }
     assert_eq!(f.stored(), [2]);
