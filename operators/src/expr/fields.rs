@@ -38,19 +38,30 @@ struct Path {
     parent: Slot,
     /// The last step, for messages.
     name: String,
-    keys: Vec<(Box<str>, Slot)>,
-    by_key: HashMap<Box<str>, Slot>,
+    keys: Vec<(Box<[u8]>, Slot)>,
+    by_key: HashMap<Box<[u8]>, Slot>,
     by_index: HashMap<usize, Slot>,
     is_unlisted: bool,
 }
 
 impl Path {
     #[inline]
-    fn key(&self, key: &str) -> Option<Slot> {
+    fn key(&self, key: &[u8]) -> Option<Slot> {
         if self.keys.len() > FEW_NAMES {
             return self.by_key.get(key).copied();
         }
         self.keys.iter().find(|(name, _)| **name == *key).map(|(_, slot)| *slot)
+    }
+
+    /// Looks up a key as it stands between its quotes. Few keys need decoding, which is slow.
+    #[inline(always)]
+    fn raw_key(&self, raw: &[u8]) -> Option<Slot> {
+        if raw.contains(&b'\\') { self.escaped_key(raw) } else { self.key(raw) }
+    }
+
+    #[cold]
+    fn escaped_key(&self, raw: &[u8]) -> Option<Slot> {
+        self.key(Jiter::new(&[b"\"", raw, b"\""].concat()).next_str().ok()?.as_bytes())
     }
 }
 
@@ -86,10 +97,10 @@ impl Paths {
 
     /// The slot of the member `key` of the object at `parent`.
     pub fn key(&mut self, parent: Slot, key: &str) -> Slot {
-        self.slots[parent].key(key).unwrap_or_else(|| {
+        self.slots[parent].key(key.as_bytes()).unwrap_or_else(|| {
             let slot = self.add(parent, key.to_owned());
-            self.slots[parent].keys.push((key.into(), slot));
-            self.slots[parent].by_key.insert(key.into(), slot);
+            self.slots[parent].keys.push((key.as_bytes().into(), slot));
+            self.slots[parent].by_key.insert(key.as_bytes().into(), slot);
             slot
         })
     }
@@ -171,7 +182,7 @@ impl Pass<'_> {
         let slots = &self.paths.slots;
         let (path, lists_members) = (&slots[slot], self.paths.lists_members && slot == ROOT);
         let mut start = self.parser.current_index();
-        let mut next = self.parser.known_object()?.map(|key| path.key(key));
+        let mut next = self.parser.next_object_bytes()?.map(|key| path.raw_key(key));
         while let Some(wanted) = next {
             match wanted {
                 Some(child) => self.value(child)?,
@@ -183,7 +194,7 @@ impl Pass<'_> {
                 }
                 start = self.parser.current_index();
             }
-            next = self.parser.next_key()?.map(|key| path.key(key));
+            next = self.parser.next_key_bytes()?.map(|key| path.raw_key(key));
         }
         Ok(())
     }

@@ -69,13 +69,17 @@ fn fields_named_like_keywords_work_bare() {
 
 #[test]
 fn only_one_whole_json_object_is_a_record() {
-    let cases: [(&[u8], &str); 12] = [
+    let cases: [(&[u8], &str); 16] = [
         (b"\xef\xbb\xbf {\"a\": 1}\r\n", "{\"a\": 1}"),
         (br#"{"a":1,"b":1,"b":2}"#, r#"{"a":1,"b":1,"b":2}"#),
         (br#"{"\u0061":1,"a":1}"#, r#"{"\u0061":1,"a":1}"#),
         (b"{\"a\":1,\"b\":\"\xff\"}", "dead letter: invalid UTF-8"),
         (br#"{"a":0,"b":[1,]}"#, "dead letter: malformed"),
         (br#"{"a":1,"b":"\q"}"#, "dead letter: malformed"),
+        (br#"{"a":1,"\uZZZZ":1}"#, "dead letter: malformed"),
+        (b"{\"a\":1,\"b\n\":1}", "dead letter: malformed"),
+        (br#"{"a":1,"b":01}"#, "dead letter: malformed"),
+        (br#"{"\u0061":1}"#, r#"{"\u0061":1}"#),
         (br#"{"a":NaN}"#, "dead letter: malformed"),
         (br#"{"a":1}{"a":1}"#, "dead letter: malformed"),
         (br#"{"a":1"#, "dead letter: malformed"),
