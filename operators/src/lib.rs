@@ -6,4 +6,6 @@ pub mod file;
 #[cfg(feature = "google")]
 pub mod google;
 pub mod json;
+#[cfg(feature = "pubsub")]
+pub mod pubsub;
 pub mod transforms;

@@ -24,7 +24,7 @@ const CURE: &str = "run `gcloud auth application-default login`, or set GOOGLE_A
 
 /// Signs calls. Clones share one token. It prints as the identity that it signs with.
 #[derive(Clone)]
-pub struct Auth(Arc<Shared>);
+pub(crate) struct Auth(Arc<Shared>);
 
 struct Shared {
     credentials: Credentials,

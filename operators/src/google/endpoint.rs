@@ -20,11 +20,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A service's scheme, host and port. It prints as a URL with no trailing slash.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Endpoint(Uri);
+pub(crate) struct Endpoint(Uri);
 
 impl Endpoint {
     /// The address `given` for `setting`, else the emulator's in the environment `variable`,
-    /// else `default`. Only an emulator's address is plaintext without saying `http://`.
+    /// else `default`. Only an emulator's or a loopback address is plaintext without `http://`.
     pub fn choose(
         setting: &'static str,
         given: Option<&str>,
@@ -34,7 +34,11 @@ impl Endpoint {
         let emulator = std::env::var(variable).ok().filter(|address| !address.trim().is_empty());
         match (given, emulator) {
             (None, Some(address)) => Self::parse(variable, &address, "http"),
-            _ => Self::parse(setting, given.unwrap_or(default), "https"),
+            _ => {
+                let address = given.unwrap_or(default);
+                let is_local = Self::parse(setting, address, "https")?.is_loopback();
+                Self::parse(setting, address, if is_local { "http" } else { "https" })
+            }
         }
     }
 

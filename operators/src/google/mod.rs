@@ -7,14 +7,14 @@ mod auth;
 mod credentials;
 mod endpoint;
 
-pub use auth::Auth;
+pub(crate) use auth::Auth;
 pub use credentials::Credentials;
-pub use endpoint::Endpoint;
+pub(crate) use endpoint::Endpoint;
 use tonic::{Code, Status};
 
 /// Whether a call that failed so may succeed if it is made again. tonic reports a broken
 /// connection under several of these codes.
-pub fn is_transient(status: &Status) -> bool {
+pub(crate) fn is_transient(status: &Status) -> bool {
     use Code::*;
     matches!(
         status.code(),
@@ -29,7 +29,7 @@ pub fn is_transient(status: &Status) -> bool {
 }
 
 /// A status as people read it: without its headers, and with the cause of a broken connection.
-pub fn describe(status: &Status) -> String {
+pub(crate) fn describe(status: &Status) -> String {
     let (code, message) = (status.code(), status.message());
     match std::error::Error::source(status).map(tidemill_engine::with_causes) {
         Some(cause) if cause.contains(message) => format!("{cause} ({code:?})"),

@@ -1,0 +1,4 @@
+//! Whole pipelines through the cloud connectors, against the sandbox.
+
+#[cfg(feature = "pubsub")]
+mod pubsub;
