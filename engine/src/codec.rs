@@ -5,6 +5,7 @@
 //! human-readable because serde's buffering for those attributes always does: a type that
 //! chose its form by that flag would otherwise be written one way and read the other.
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// A value could not be encoded or decoded.
@@ -37,4 +38,9 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, CodecE
 pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, CodecError> {
     let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
     Ok(T::deserialize(&mut deserializer)?)
+}
+
+/// Decodes the first of several values that lie end to end, and moves past it.
+pub(crate) fn decode_next<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, CodecError> {
+    Ok(T::deserialize(&mut rmp_serde::Deserializer::new(bytes).with_human_readable())?)
 }

@@ -78,6 +78,10 @@ impl Error {
         Self::Step { step: step.to_owned(), cause: cause.into() }
     }
 
+    pub(crate) fn no_threads(cause: std::io::Error) -> Self {
+        Self::System { action: "start threads".to_owned(), cause }
+    }
+
     pub(crate) fn panic(place: String, payload: &(dyn std::any::Any + Send)) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let message = text.or_else(|| payload.downcast_ref::<&str>().copied());

@@ -6,7 +6,7 @@
 //! | Folder | Its job |
 //! |---|---|
 //! | `model` | elements, time, windows, the ledger and dead letters |
-//! | `windowing` | window functions |
+//! | `windowing` | window functions, triggers and strategies |
 //! | `pipeline` | the graph and its typed handles |
 //! | `steps` | each kind of step: its method, and what a worker runs for it |
 //! | `connector` | the source and sink traits |
@@ -26,15 +26,24 @@ mod steps;
 mod windowing;
 
 pub use checkpoint::{DeadLetters, StateError};
+pub use chrono::Weekday;
 pub use error::{BadSetting, Cause, Error, Result, with_causes};
-pub use job::{Job, JobConfig, JobControl, Status};
+pub use job::{Job, JobConfig, JobControl, Status, SteppedJob};
 pub use model::{
-    BadTimestamp, Batch, Counts, Data, DeadLetter, Element, Envelope, Key, Ledger, Message, Moment,
-    Origin, Pane, Provenance, Rejection, StepAccount, StepKind, Timestamp, Timing, Window, days,
-    hours, millis, minutes, seconds,
+    BadTimestamp, Batch, CombineFn, Counts, Data, DeadLetter, Element, Envelope, Key, Ledger,
+    Message, Metric, Moment, Origin, Pane, Provenance, Rejection, StepAccount, StepKind, Timestamp,
+    Timing, Window, days, hours, millis, minutes, seconds,
 };
 pub use pipeline::{PCollection, Pipeline};
-pub use steps::combine::CombineFn;
-pub use steps::event_time::{WatermarkPolicy, max_delay};
+pub use steps::event_time::{FAR_FUTURE_TIMES, WatermarkPolicy, max_delay};
+pub use steps::grouping::{MISSED_CLOSED_WINDOWS, MISSED_EXPIRED_WINDOWS};
 pub use steps::par_do::{Context, DoFn};
-pub use windowing::{Fixed, Global, WindowFn, WindowingStrategy};
+pub use windowing::trigger::{
+    AfterAll, AfterAny, AfterCount, AfterDelay, AfterEach, AfterProcessingTime,
+    AfterSynchronizedProcessingTime, AfterWatermark, Always, Never, OrFinally, Repeatedly, Trigger,
+    Triggers,
+};
+pub use windowing::{
+    Calendar, Fixed, Global, Layout, Merge, PaneBehavior, Sessions, Sliding, TimestampCombiner,
+    WindowFn, Windowing, WindowingStrategy,
+};

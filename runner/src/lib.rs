@@ -28,6 +28,7 @@
 mod console;
 mod options;
 mod run;
+pub mod testing;
 
 pub use options::JobOptions;
 pub use run::{run, run_with};
@@ -47,12 +48,14 @@ pub mod prelude {
     pub use compact_str::CompactString;
     pub use serde::{Deserialize, Serialize};
     pub use tidemill_engine::{
-        Cause, CombineFn, Context, DoFn, Fixed, Global, Message, Moment, PCollection, Pipeline,
-        Rejection, Timestamp, Window, days, hours, max_delay, millis, minutes, seconds,
+        AfterAll, AfterAny, AfterCount, AfterDelay, AfterEach, AfterProcessingTime, AfterWatermark,
+        Calendar, Cause, CombineFn, Context, DoFn, Fixed, Global, Message, Moment, Never,
+        OrFinally, PCollection, Pipeline, Rejection, Repeatedly, Sessions, Sliding, Timestamp,
+        Timing, Window, Windowing, days, hours, max_delay, millis, minutes, seconds,
     };
     pub use tidemill_operators::file;
     pub use tidemill_operators::json::{Json, ParseJson};
-    pub use tidemill_operators::transforms::{Count, Sum};
+    pub use tidemill_operators::transforms::*;
 
     pub use crate::JobOptions;
 }

@@ -42,8 +42,7 @@ impl DeadLetters {
     fn matching(state: &Path, wanted: fn(&LetterRun, &Manifest) -> bool) -> Result<Self> {
         let store = Store::inspect(state)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-        let runtime =
-            runtime.map_err(|cause| Error::System { action: "start threads".into(), cause })?;
+        let runtime = runtime.map_err(Error::no_threads)?;
         let mut files = Vec::new();
         if let Some(manifest) = runtime.block_on(last_manifest(&store))? {
             let runs = manifest.letters.iter().filter(|run| wanted(run, &manifest));
@@ -51,6 +50,14 @@ impl DeadLetters {
         }
         Ok(Self { runtime, store, files: files.into_iter(), letters: Vec::new().into_iter() })
     }
+}
+
+pub(crate) async fn all_letters(store: &Store) -> Result<Vec<DeadLetter>, StateError> {
+    let (manifest, mut letters) = (last_manifest(store).await?, Vec::new());
+    for file in manifest.iter().flat_map(|last| &last.letters).flat_map(LetterRun::file_names) {
+        letters.append(&mut store.read(&file).await?);
+    }
+    Ok(letters)
 }
 
 /// A running job may replace its checkpoint between our listing and our read.

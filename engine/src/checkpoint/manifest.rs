@@ -82,15 +82,20 @@ impl Manifest {
         let mut earlier = std::mem::take(&mut self.accounts);
         for (name, kind) in steps {
             let kept = earlier.extract_if(.., |account| account.name == name).next();
-            let counts = kept.map(|account| account.counts).unwrap_or_default();
-            self.accounts.push(StepAccount { name: name.to_owned(), kind, counts });
+            let (counts, metrics) =
+                kept.map(|account| (account.counts, account.metrics)).unwrap_or_default();
+            self.accounts.push(StepAccount { name: name.to_owned(), kind, counts, metrics });
         }
         self.accounts.append(&mut earlier);
     }
 
-    pub fn counts(&mut self, step: &str) -> &mut Counts {
+    pub fn account(&mut self, step: &str) -> &mut StepAccount {
         let account = self.accounts.iter_mut().find(|account| account.name == step);
-        &mut account.expect("every step's account is opened at the start").counts
+        account.expect("every step's account is opened at the start")
+    }
+
+    pub fn counts(&mut self, step: &str) -> &mut Counts {
+        &mut self.account(step).counts
     }
 
     /// Why a pipeline with `identities` cannot use this state, if it cannot.

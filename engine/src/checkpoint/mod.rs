@@ -21,6 +21,7 @@ pub(crate) use changes::{Changes, Scope, Section};
 pub use error::StateError;
 pub(crate) use journal::Journal;
 pub use letters::DeadLetters;
+pub(crate) use letters::all_letters;
 pub(crate) use log::Log;
 pub(crate) use manifest::{Identity, Manifest, Owed};
 pub(crate) use store::Store;

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
+use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -68,6 +69,10 @@ impl Store {
             .map_err(|cause| refusal("open", folder.to_owned(), cause))?;
         let objects = Arc::new(files.with_fsync(true));
         Ok(Self { folder: folder.to_owned(), objects, _lock: None })
+    }
+
+    pub fn in_memory() -> Self {
+        Self { folder: "(memory)".into(), objects: Arc::new(InMemory::new()), _lock: None }
     }
 
     pub fn folder(&self) -> PathBuf {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Thread;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use tokio::sync::Notify;
 
 use super::Budget;
 use crate::Timestamp;
+use crate::exec::clock::Clock;
 
 /// The span between two checkpoints. Epochs count up from 1 for as long as the state lives.
 /// One that a crash cut short is run again under the same number, in a later generation.
@@ -69,9 +71,21 @@ pub struct JobContext {
     /// The bound on memory held for data that is not yet safe elsewhere.
     pub budget: Budget,
     pub(crate) early_checkpoint: Arc<Notify>,
+    pub(crate) clock: Clock,
+    pub(crate) is_draining: Arc<AtomicBool>,
 }
 
 impl JobContext {
+    /// Processing time: the wall clock, or a test's scripted one. It stands still during a stop.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// Whether it is a drain, and not the data, that has brought a watermark to `watermark`.
+    pub(crate) fn is_cut_short(&self, watermark: Timestamp) -> bool {
+        watermark == Timestamp::MAX && self.is_draining.load(Ordering::Relaxed)
+    }
+
     /// Asks for the next checkpoint now, for a connector that is running out of room until then.
     pub fn request_checkpoint(&self) {
         self.early_checkpoint.notify_one();

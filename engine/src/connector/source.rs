@@ -136,17 +136,14 @@ pub struct Records<T> {
 
 impl<T> Records<T> {
     pub(crate) fn with_capacity(records: usize) -> Self {
-        let mut batch = Batch { values: Vec::with_capacity(records), ..Batch::default() };
-        batch.labels.tags.reserve(records);
-        Self { batch, bytes: 0, duplicates: 0, rejected: Vec::new() }
+        Self { batch: Batch::with_capacity(records), bytes: 0, duplicates: 0, rejected: Vec::new() }
     }
 
     /// Hands over a record of `bytes` bytes. One with no event time takes [`Timestamp::MIN`].
     #[inline]
     pub fn push(&mut self, value: T, timestamp: Timestamp, bytes: usize) {
         let record = self.batch.len() as u32;
-        self.batch.labels.tags.push(Tag { timestamp, record, pane: 0 });
-        self.batch.values.push(value);
+        self.batch.push_tagged(value, Tag { timestamp, record, pane: 0 });
         self.bytes += bytes;
     }
 

@@ -92,6 +92,10 @@ impl Agreement {
         self.watermark
     }
 
+    pub fn reached(&self) -> Timestamp {
+        self.reached
+    }
+
     /// Shares this worker's mark, and raises the watermark as far as all the marks allow.
     pub fn post<T: Clone>(&mut self, mut mark: Mark, output: &mut Output<T>) -> Result<()> {
         mark.reach(self.reached);

@@ -5,17 +5,19 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::agreement::{Agreement, Board};
 use super::chain::{Output, Receiver};
+use super::key_group::{self, KeyGroup};
 use super::parcel::Outbox;
 use super::shell::{Operator, Shell};
 use super::tally::Tally;
-use crate::checkpoint::{Manifest, StoredState, StoredTables};
+use crate::checkpoint::{Manifest, StoredEntry, StoredState, StoredTables};
 use crate::connector::{Epoch, JobContext};
-use crate::pipeline::graph::{Graph, Node, NodeId, Role};
+use crate::pipeline::graph::{Branch, Graph, Node, NodeId, Role};
 use crate::steps::read::Feed;
 use crate::{Result, Timestamp};
 
@@ -25,7 +27,9 @@ pub(crate) struct Blueprint {
     pub job: JobContext,
     pub manifest: Manifest,
     pub state: StoredState,
-    pub encodes_shuffles: bool,
+    /// In a test, workers read and tick only when told to. They also encode what they shuffle, as
+    /// between processes, which shows whether a type survives the trip.
+    pub is_stepped: bool,
 }
 
 /// Whose capability a shuffle's parcels are sent with.
@@ -78,6 +82,7 @@ impl<'a> Assembly<'a> {
                 Role::Source(source) => source.build(&mut assembly)?,
                 Role::Sink(sink) => sink.build(&mut assembly)?,
                 Role::Fused(build) | Role::Stateful { build, .. } => build(&mut assembly)?,
+                Role::Branch(_) => {}
             }
         }
         assembly.shells.reverse();
@@ -108,9 +113,28 @@ impl<'a> Assembly<'a> {
         self.blueprint.state.tables(&self.node().name, split)
     }
 
+    pub fn owned_groups(&self) -> Range<KeyGroup> {
+        key_group::owned(self.worker, self.job().workers)
+    }
+
+    /// This step's stored entries for the keys that this worker owns.
+    pub fn owned_entries(&self) -> impl Iterator<Item = StoredEntry<'a>> + use<'a> {
+        let groups = self.owned_groups();
+        self.tables(None).entries().filter(move |entry| groups.contains(&entry.group))
+    }
+
     /// The steps that take this one's output.
     pub fn output<T: 'static>(&mut self) -> Output<T> {
-        let receivers = self.receivers.remove(&self.current).unwrap_or_default().into_iter().rev();
+        self.output_of(self.current)
+    }
+
+    /// The steps that take one of this step's further outputs, if the pipeline has asked for it.
+    pub fn branch<T: 'static>(&mut self, branch: Branch) -> Option<Output<T>> {
+        self.blueprint.graph.branch(self.current, branch).map(|node| self.output_of(node))
+    }
+
+    fn output_of<T: 'static>(&mut self, node: NodeId) -> Output<T> {
+        let receivers = self.receivers.remove(&node).unwrap_or_default().into_iter().rev();
         let typed = |receiver: Box<dyn Any>| *receiver.downcast().expect("collections are typed");
         Output(receivers.map(typed).collect())
     }
@@ -128,7 +152,7 @@ impl<'a> Assembly<'a> {
             Some(root) if graph.has_shell(root) => Sender::Shell(root),
             _ => Sender::Sources,
         };
-        let outbox = Outbox::new(self.worker, self.job().workers, self.blueprint.encodes_shuffles);
+        let outbox = Outbox::new(self.worker, self.job().workers, self.blueprint.is_stepped);
         self.shuffles.push(Shuffle { from, to: self.current, input, outbox: outbox.clone() });
         outbox
     }

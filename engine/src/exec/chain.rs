@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::Section;
 use crate::connector::{Epoch, Permit, Prepared, Progress};
 use crate::model::batch::SplitId;
-use crate::{Batch, Counts, DeadLetter, Result, Timestamp};
+use crate::{Batch, Counts, DeadLetter, Metric, Result, Timestamp};
 
 /// How many elements an operator gathers before it hands them on.
 pub(crate) const BATCH_SIZE: usize = 1024;
@@ -43,6 +43,7 @@ pub(crate) struct SplitReport {
 pub(crate) struct Snapshot {
     pub epoch: Epoch,
     pub counts: Vec<(Arc<str>, Counts)>,
+    pub metrics: Vec<(Arc<str>, &'static str, Metric)>,
     pub letters: Vec<DeadLetter>,
     /// Released once the checkpoint is durable.
     pub permits: Vec<Permit>,

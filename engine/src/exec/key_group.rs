@@ -8,10 +8,12 @@ use std::ops::Range;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::assembly::Assembly;
 use super::chain::BATCH_SIZE;
 use super::parcel::Outbox;
-use crate::Timestamp;
+use super::shipment::Shipment;
 use crate::codec::{self, CodecError};
+use crate::{Batch, Timestamp};
 
 pub(crate) type KeyGroup = u16;
 
@@ -43,38 +45,79 @@ impl KeyEncoder {
 pub(crate) struct Router {
     outbox: Outbox,
     keys: KeyEncoder,
+    watermark: Timestamp,
 }
 
 impl Router {
-    pub fn new(outbox: Outbox) -> Self {
-        Self { outbox, keys: KeyEncoder::default() }
+    /// Opens the shuffle for the input number `input` of the step being built.
+    pub fn new(assembly: &mut Assembly<'_>, input: usize) -> Self {
+        let watermark = assembly.input_watermark(input);
+        Self { outbox: assembly.shuffle(input), keys: KeyEncoder::default(), watermark }
     }
 
-    /// Sends each item to the owner of its key, in cargo that `wrap` makes. Each worker's share
+    /// No receiver's watermark is past this.
+    pub fn watermark(&self) -> Timestamp {
+        self.watermark
+    }
+
+    pub fn announce(&mut self, watermark: Timestamp) {
+        self.watermark = self.watermark.max(watermark);
+        self.outbox.announce(self.watermark);
+    }
+
+    /// Sends each entry to the owner of its key, in cargo that `wrap` makes. Each worker's share
     /// goes in pieces, small enough for the allocator to reuse.
-    pub fn send<T, K: Serialize, C: Serialize + Send + 'static>(
+    pub fn send<K: Serialize, V, C: Serialize + Send + 'static>(
         &mut self,
-        items: impl IntoIterator<Item = T>,
-        key: impl Fn(&T) -> &K,
-        wrap: impl Fn(Vec<T>) -> C,
+        entries: impl Iterator<Item = (K, V)>,
+        wrap: impl Fn(Vec<(K, V)>) -> C,
     ) -> Result<(), CodecError> {
-        let (items, workers) = (items.into_iter(), self.outbox.workers);
-        let expected = BATCH_SIZE.min(items.size_hint().0 * 9 / 8 / workers);
-        let mut shares: Vec<Vec<T>> = (0..workers).map(|_| Vec::with_capacity(expected)).collect();
-        for item in items {
-            let to = if workers == 1 { 0 } else { owner(self.keys.encode(key(&item))?.0, workers) };
+        let expected = BATCH_SIZE.min(self.share_of(entries.size_hint().0));
+        let mut shares: Vec<Vec<(K, V)>> =
+            (0..self.outbox.workers).map(|_| Vec::with_capacity(expected)).collect();
+        for entry in entries {
+            let to = self.owner(&entry.0)?;
             if shares[to].len() == BATCH_SIZE {
                 let full = std::mem::replace(&mut shares[to], Vec::with_capacity(expected));
                 self.outbox.send(to, wrap(full))?;
             }
-            shares[to].push(item);
+            shares[to].push(entry);
         }
-        let rest = shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty());
-        rest.into_iter().try_for_each(|(to, share)| self.outbox.send(to, wrap(share)))
+        let mut rest = shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty());
+        rest.try_for_each(|(to, share)| self.outbox.send(to, wrap(share)))
     }
 
-    pub fn announce(&self, watermark: Timestamp) {
-        self.outbox.announce(watermark);
+    /// Sends each element to the owner of its key. A key's elements stay together, as one bundle.
+    pub fn ship<K: Serialize, V, C: Serialize + Send + 'static>(
+        &mut self,
+        Batch { values, labels }: Batch<(K, V)>,
+        wrap: impl Fn(Shipment<(K, V)>) -> C,
+    ) -> Result<(), CodecError> {
+        if values.is_empty() {
+            return Ok(());
+        }
+        let expected = self.share_of(values.len());
+        let mut shares: Vec<Batch<(K, V)>> =
+            (0..self.outbox.workers).map(|_| labels.empty_batch(expected)).collect();
+        for (element, tag) in values.into_iter().zip(labels.tags) {
+            shares[self.owner(&element.0)?].push_tagged(element, tag);
+        }
+        let mut shares = shares.into_iter().enumerate().filter(|(_, batch)| batch.len() > 0);
+        shares.try_for_each(|(to, batch)| {
+            self.outbox.send(to, wrap(Shipment { batch, traced_before: self.watermark }))
+        })
+    }
+
+    fn share_of(&self, items: usize) -> usize {
+        items.min(items * 5 / 4 / self.outbox.workers)
+    }
+
+    #[inline]
+    fn owner<K: Serialize>(&mut self, key: &K) -> Result<usize, CodecError> {
+        match self.outbox.workers {
+            1 => Ok(0),
+            workers => Ok(owner(self.keys.encode(key)?.0, workers)),
+        }
     }
 }
 

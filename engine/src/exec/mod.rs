@@ -7,11 +7,17 @@
 pub(crate) mod agreement;
 pub(crate) mod assembly;
 pub(crate) mod chain;
+pub(crate) mod clock;
 mod dataflow;
+pub(crate) mod emitter;
+pub(crate) mod holds;
 pub(crate) mod key_group;
+pub(crate) mod key_table;
+pub(crate) mod late;
 mod pace;
 pub(crate) mod parcel;
 pub(crate) mod shell;
+pub(crate) mod shipment;
 mod stamp;
 pub(crate) mod tally;
 pub(crate) mod worker;

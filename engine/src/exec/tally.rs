@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::chain::Snapshot;
 use crate::connector::{JobContext, Permit};
-use crate::{Cause, Counts, DeadLetter, Error, Origin, Rejection, Result};
+use crate::{Cause, Counts, DeadLetter, Error, Metric, Origin, Provenance, Rejection, Result};
 
 /// A flood of dead letters is checkpointed in pieces of about this size.
 const LETTER_BYTES_PER_CHECKPOINT: usize = 4 << 20;
@@ -16,6 +16,8 @@ pub(crate) struct Tally {
     pub counts: Counts,
     /// The source record being worked on, for the report of a failure.
     pub record: u32,
+    /// A step has few, so a search beats a hash.
+    metrics: Vec<(&'static str, Metric)>,
     letters: Vec<DeadLetter>,
     permits: Vec<Permit>,
     letter_bytes: usize,
@@ -25,8 +27,18 @@ pub(crate) struct Tally {
 
 impl Tally {
     pub fn new(step: Arc<str>, job: JobContext, keep_source_bytes: bool) -> Self {
-        let (counts, letters, permits) = Default::default();
-        Self { step, counts, record: 0, letters, permits, letter_bytes: 0, keep_source_bytes, job }
+        let (counts, metrics, letters, permits) = Default::default();
+        Self {
+            step,
+            counts,
+            record: 0,
+            metrics,
+            letters,
+            permits,
+            letter_bytes: 0,
+            keep_source_bytes,
+            job,
+        }
     }
 
     pub fn reject(&mut self, rejection: Rejection) {
@@ -47,8 +59,26 @@ impl Tally {
         }
     }
 
+    #[inline]
+    pub fn measure(&mut self, name: &'static str, reading: Metric) {
+        match self.metrics.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, metric)) => metric.absorb(reading),
+            None => self.metrics.push((name, reading)),
+        }
+    }
+
+    /// Counts elements that went through unchanged.
+    pub fn pass(&mut self, elements: usize) {
+        self.counts.received += elements as u64;
+        self.counts.consumed += elements as u64;
+        self.counts.emitted += elements as u64;
+    }
+
     pub fn end_epoch(&mut self, snapshot: &mut Snapshot) {
         snapshot.counts.push((self.step.clone(), std::mem::take(&mut self.counts)));
+        snapshot
+            .metrics
+            .extend(self.metrics.drain(..).map(|(name, metric)| (self.step.clone(), name, metric)));
         snapshot.letters.append(&mut self.letters);
         snapshot.permits.append(&mut self.permits);
         self.letter_bytes = 0;
@@ -59,23 +89,38 @@ impl Tally {
     }
 
     /// Runs users' code, so that its failure or panic names this step and the source position.
+    #[inline]
     pub fn guard<R>(
         &mut self,
         origin: Option<&Arc<dyn Origin>>,
         work: impl FnOnce(&mut Self) -> Result<R, Cause>,
     ) -> Result<R> {
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(self)));
-        let position = || origin.map(|origin| origin.position(self.record as usize));
-        match outcome {
+        match catch_unwind(AssertUnwindSafe(|| work(self))) {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(cause)) => Err(match position() {
-                Some(at) => self.failure(format!("at {at}: {}", crate::with_causes(&*cause))),
-                None => self.failure(cause),
-            }),
-            Err(payload) => {
-                let at = position().map(|at| format!(", at {at},")).unwrap_or_default();
-                Err(Error::panic(format!("step \"{}\"{at}", self.step), &*payload))
-            }
+            Ok(Err(cause)) => Err(self.failure_at(origin, cause)),
+            Err(payload) => Err(self.panic_at(origin, &*payload)),
         }
+    }
+
+    fn position(&self, origin: Option<&Arc<dyn Origin>>) -> Option<String> {
+        Provenance(origin.map(|origin| (origin.clone(), self.record as usize))).position()
+    }
+
+    #[cold]
+    fn failure_at(&self, origin: Option<&Arc<dyn Origin>>, cause: Cause) -> Error {
+        match self.position(origin) {
+            Some(at) => self.failure(format!("at {at}: {}", crate::with_causes(&*cause))),
+            None => self.failure(cause),
+        }
+    }
+
+    #[cold]
+    fn panic_at(
+        &self,
+        origin: Option<&Arc<dyn Origin>>,
+        payload: &(dyn std::any::Any + Send),
+    ) -> Error {
+        let at = self.position(origin).map(|at| format!(", at {at},")).unwrap_or_default();
+        Error::panic(format!("step \"{}\"{at}", self.step), payload)
     }
 }

@@ -31,6 +31,8 @@ pub(crate) enum Command {
     StopReading {
         close_windows: bool,
     },
+    /// For a stepped job: read all that is at hand.
+    ReadAll,
     Durable(Epoch),
     /// Close the readers and submit what is left of their work.
     CloseReaders,
@@ -116,6 +118,7 @@ struct Worker {
     pace: Pace,
     reading: Reading,
     next_feed: usize,
+    is_stepped: bool,
 }
 
 impl Worker {
@@ -145,6 +148,7 @@ impl Worker {
             pace: Pace::new(),
             reading: Reading::Going,
             next_feed: 0,
+            is_stepped: blueprint.is_stepped,
         })
     }
 
@@ -164,6 +168,10 @@ impl Worker {
             }
             self.hear_reports();
             self.settle();
+            if self.is_stepped {
+                timely.step_or_park(None);
+                continue;
+            }
             let has_more = self.read()?;
 
             // A worker with nothing to read must not hold up the ticks of those that have.
@@ -188,6 +196,11 @@ impl Worker {
                 self.reading = Reading::Stopped;
                 if close_windows {
                     self.feeds.iter_mut().try_for_each(|feed| feed.close_windows())?;
+                }
+            }
+            Command::ReadAll => {
+                for feed in &mut self.feeds {
+                    while feed.read()?.is_some() {}
                 }
             }
             Command::Durable(epoch) => self.feeds.iter_mut().for_each(|feed| feed.durable(epoch)),
@@ -270,8 +283,8 @@ impl Worker {
         let mut snapshot =
             Snapshot { epoch: self.now.epoch(self.first_epoch), ..Snapshot::default() };
         self.feeds.iter_mut().try_for_each(|feed| feed.end_epoch(&mut snapshot))?;
-        self.uplink.submit(snapshot);
         self.advance_to(self.now.next_epoch());
+        self.uplink.submit(snapshot);
         Ok(())
     }
 

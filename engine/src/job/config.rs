@@ -31,9 +31,6 @@ pub struct JobConfig {
     /// Fail past this many dead letters. With `None`, the job fails only if it rejects all of
     /// its first 1,000 records, or all of a shorter input.
     pub max_dead_letters: Option<u64>,
-    /// Whether to encode what moves between threads, as it would be between processes. It is
-    /// slower, and shows in a test whether a type survives the trip.
-    pub encode_shuffles: bool,
 }
 
 impl JobConfig {
@@ -49,7 +46,6 @@ impl JobConfig {
             drain: false,
             fresh: false,
             max_dead_letters: None,
-            encode_shuffles: false,
         }
     }
 

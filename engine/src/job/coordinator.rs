@@ -4,22 +4,25 @@
 //! written. Only then are sources told to acknowledge, and sinks to commit.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures::future::try_join_all;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::commits::{self, Committer};
 use super::crew::Crew;
 use super::rejections::Verdict;
+use super::start::Setting;
 use super::status::Monitor;
 use super::{Ending, JobConfig, start};
-use crate::Result;
 use crate::checkpoint::{Journal, Manifest, Owed};
 use crate::connector::{Epoch, JobContext, ReadLimit};
 use crate::exec::chain::Snapshot;
+use crate::exec::clock::Clock;
 use crate::exec::worker::{Command, Submission, Uplink};
 use crate::pipeline::graph::Graph;
+use crate::{Error, Ledger, Result};
 
 pub(super) async fn run(
     graph: Graph,
@@ -27,35 +30,14 @@ pub(super) async fn run(
     monitor: Arc<Monitor>,
     mut endings: watch::Receiver<Option<Ending>>,
 ) -> Result<()> {
-    let (journal, blueprint) = tokio::select! {
+    let setting = Setting { store: None, clock: Clock::wall(), is_stepped: false };
+    let mut coordinator = tokio::select! {
         biased;
-        started = start::start(graph, &config, &monitor) => started?,
+        started = Coordinator::start(graph, config, monitor, setting) => started?,
         // A start that waits out an outage can be given up at any point, as a crash could.
         () = stopped_for_a_while(&mut endings) => return Ok(()),
     };
-    let (submit, submissions) = mpsc::unbounded_channel();
-    let (fail, mut failures) = mpsc::channel(1);
-    let exhausted = Arc::new(Semaphore::new(0));
-    let uplink = Uplink { submissions: submit, failures: fail, exhausted, monitor };
-    let (graph, job) = (blueprint.graph.clone(), blueprint.job.clone());
-    let mut coordinator = Coordinator {
-        epoch: journal.draft.epoch,
-        stages: 1 + (0..graph.nodes.len()).filter(|node| graph.has_shell(*node)).count(),
-        committer: Committer::spawn(graph.clone(), job.budget.clone(), uplink.clone()),
-        crew: Crew::spawn(blueprint, uplink.clone())?,
-        input_has_ended: false,
-        graph,
-        job,
-        config,
-        journal,
-        uplink,
-        submissions,
-    };
-    tokio::select! {
-        biased;
-        Some(failure) = failures.recv() => Err(failure),
-        outcome = coordinator.run(endings) => outcome,
-    }
+    coordinator.unless_failed(async |coordinator| coordinator.run(endings).await).await
 }
 
 async fn stopped_for_a_while(endings: &mut watch::Receiver<Option<Ending>>) {
@@ -63,7 +45,14 @@ async fn stopped_for_a_while(endings: &mut watch::Receiver<Option<Ending>>) {
     tokio::time::sleep(std::time::Duration::from_secs(2)).await;
 }
 
-struct Coordinator {
+#[derive(PartialEq)]
+enum Finish {
+    Stop,
+    Drain,
+    InputEnded,
+}
+
+pub(super) struct Coordinator {
     // First, so that the workers have ended before the state's lock is released.
     crew: Crew,
     graph: Arc<Graph>,
@@ -73,6 +62,7 @@ struct Coordinator {
     committer: Committer,
     uplink: Uplink,
     submissions: mpsc::UnboundedReceiver<Submission>,
+    failures: Arc<Mutex<mpsc::Receiver<Error>>>,
     /// The last that was closed.
     epoch: Epoch,
     /// How many snapshots each worker submits for an epoch.
@@ -81,30 +71,112 @@ struct Coordinator {
 }
 
 impl Coordinator {
+    pub async fn start(
+        graph: Graph,
+        config: JobConfig,
+        monitor: Arc<Monitor>,
+        setting: Setting,
+    ) -> Result<Self> {
+        let (journal, blueprint) = start::start(graph, &config, &monitor, setting).await?;
+        let (submit, submissions) = mpsc::unbounded_channel();
+        let (fail, failures) = mpsc::channel(1);
+        let exhausted = Arc::new(Semaphore::new(0));
+        let uplink = Uplink { submissions: submit, failures: fail, exhausted, monitor };
+        let (graph, job) = (blueprint.graph.clone(), blueprint.job.clone());
+        Ok(Self {
+            epoch: journal.draft.epoch,
+            stages: 1 + (0..graph.nodes.len()).filter(|node| graph.has_shell(*node)).count(),
+            committer: Committer::spawn(graph.clone(), job.budget.clone(), uplink.clone()),
+            crew: Crew::spawn(blueprint, uplink.clone())?,
+            failures: Arc::new(Mutex::new(failures)),
+            input_has_ended: false,
+            graph,
+            job,
+            config,
+            journal,
+            uplink,
+            submissions,
+        })
+    }
+
+    /// Does `work`, unless a worker or a commit fails first. Then it would wait for ever.
+    async fn unless_failed(
+        &mut self,
+        work: impl AsyncFnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let mut failures = self.failures.clone().lock_owned().await;
+        tokio::select! {
+            biased;
+            Some(failure) = failures.recv() => Err(failure),
+            outcome = work(self) => outcome,
+        }
+    }
+
+    /// One step of a stepped job.
+    pub async fn step(&mut self, reads: bool) -> Result<()> {
+        if reads {
+            self.crew.command(Command::ReadAll);
+        }
+        // An epoch carries the data, one more the workers' marks, and a third those of dealt batches.
+        self.unless_failed(async |coordinator| {
+            for _ in 0..3 {
+                coordinator.checkpoint().await?;
+                coordinator.await_commits().await;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn drain(&mut self) -> Result<()> {
+        self.unless_failed(async |coordinator| coordinator.finish(Finish::Drain).await).await
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        self.journal.draft.ledger()
+    }
+
+    pub fn into_graph(self) -> Arc<Graph> {
+        self.graph
+    }
+
     async fn run(&mut self, mut endings: watch::Receiver<Option<Ending>>) -> Result<()> {
         let (exhausted, early) = (self.uplink.exhausted.clone(), self.job.early_checkpoint.clone());
         let mut all_exhausted = Box::pin(exhausted.acquire_many(self.job.workers as u32));
         let mut last_checkpoint = Instant::now();
-        let close_windows = loop {
+        let how = loop {
             tokio::select! {
                 biased;
                 _ = &mut all_exhausted => {
                     self.input_has_ended = true;
-                    break self.config.drain || self.config.limit == ReadLimit::None;
+                    break match self.config.limit {
+                        ReadLimit::None => Finish::InputEnded,
+                        _ if self.config.drain => Finish::Drain,
+                        _ => Finish::Stop,
+                    };
                 }
-                Ok(ending) = endings.wait_for(Option::is_some) => break *ending == Some(Ending::Drain),
+                Ok(ending) = endings.wait_for(Option::is_some) => {
+                    break if *ending == Some(Ending::Drain) { Finish::Drain } else { Finish::Stop };
+                }
                 () = sleep_until(last_checkpoint + self.config.checkpoint_every) => {}
                 () = early.notified() => {}
             }
             last_checkpoint = Instant::now();
             self.checkpoint().await?;
         };
-        self.finish(close_windows).await
+        self.finish(how).await
     }
 
     /// Ends with a checkpoint that owes nothing.
-    async fn finish(&mut self, close_windows: bool) -> Result<()> {
-        self.crew.command(Command::StopReading { close_windows });
+    async fn finish(&mut self, how: Finish) -> Result<()> {
+        self.job.clock.set(self.job.now());
+        if how == Finish::Drain {
+            // What the data itself has closed must fire first, so as not to be marked partial.
+            self.crew.command(Command::StopReading { close_windows: false });
+            self.checkpoint().await?;
+            self.job.is_draining.store(true, Ordering::Relaxed);
+        }
+        self.crew.command(Command::StopReading { close_windows: how != Finish::Stop });
         self.checkpoint().await?;
         self.crew.command(Command::CloseReaders);
         let mut closing = Vec::new();
@@ -115,16 +187,20 @@ impl Coordinator {
         }
         try_join_all(closing).await?;
         loop {
-            while !self.journal.draft.owed.is_empty() {
-                match self.committer.done.recv().await {
-                    Some(committed) => committed.retire(&self.graph, &mut self.journal),
-                    // The commit failed, and that failure is about to end the job.
-                    None => std::future::pending().await,
-                }
-            }
+            self.await_commits().await;
             self.checkpoint().await?;
             if self.journal.draft.owed.is_empty() {
                 return Ok(());
+            }
+        }
+    }
+
+    async fn await_commits(&mut self) {
+        while !self.journal.draft.owed.is_empty() {
+            match self.committer.done.recv().await {
+                Some(committed) => committed.retire(&self.graph, &mut self.journal),
+                // The commit failed, and that failure is about to end the job.
+                None => std::future::pending().await,
             }
         }
     }
@@ -185,6 +261,10 @@ impl Coordinator {
         let draft = &mut self.journal.draft;
         for (step, counts) in snapshot.counts {
             *draft.counts(&step) += counts;
+        }
+        for (step, name, reading) in snapshot.metrics {
+            let known = draft.account(&step).metrics.entry(name.to_owned());
+            known.and_modify(|metric| metric.absorb(reading)).or_insert(reading);
         }
         // Each worker's is right for the whole step, so the highest is the most recent.
         for (step, watermarks) in snapshot.watermarks {

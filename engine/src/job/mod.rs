@@ -7,6 +7,7 @@ mod crew;
 mod rejections;
 mod start;
 pub(crate) mod status;
+mod stepped;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use config::JobConfig;
 use status::Monitor;
 pub use status::Status;
+pub use stepped::SteppedJob;
 use tokio::sync::watch;
 
 use crate::{Error, Ledger, Pipeline, Result};
@@ -45,13 +47,12 @@ impl Job {
     pub fn start(pipeline: Pipeline, config: JobConfig) -> Result<Self> {
         let graph = pipeline.into_graph()?;
         config.check()?;
-        let no_threads = |cause| Error::System { action: "start threads".to_owned(), cause };
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(config.workers.clamp(2, 8))
             .thread_name("tidemill-io")
             .enable_all()
             .build()
-            .map_err(no_threads)?;
+            .map_err(Error::no_threads)?;
         let monitor = Arc::new(Monitor::new(config.workers, &graph));
         let (ending, endings) = watch::channel(None);
         let control = JobControl { monitor: monitor.clone(), ending };
@@ -61,7 +62,7 @@ impl Job {
             outcome
         };
         let thread = std::thread::Builder::new().name("tidemill".to_owned()).spawn(run);
-        Ok(Self { control, thread: Some(thread.map_err(no_threads)?) })
+        Ok(Self { control, thread: Some(thread.map_err(Error::no_threads)?) })
     }
 
     /// A handle for watching and ending the job.

@@ -8,19 +8,29 @@ use super::{JobConfig, commits};
 use crate::checkpoint::{Identity, Journal, Log, Manifest, StateError, Store};
 use crate::connector::{Budget, JobContext};
 use crate::exec::assembly::Blueprint;
+use crate::exec::clock::Clock;
 use crate::pipeline::graph::{Graph, Role};
 use crate::{Error, Result, StepKind};
 
 /// What sinks and dead letters may hold in memory before reading pauses.
 const BUDGET_BYTES: usize = 64 << 20;
 
+/// What a test puts in place of the world.
+pub(super) struct Setting {
+    /// With `None` the state is where the job's configuration says.
+    pub store: Option<Store>,
+    pub clock: Clock,
+    pub is_stepped: bool,
+}
+
 pub(super) async fn start(
     mut graph: Graph,
     config: &JobConfig,
     monitor: &Monitor,
+    Setting { store, clock, is_stepped }: Setting,
 ) -> Result<(Journal, Blueprint)> {
     let identities = graph.identities(config.project.as_deref())?;
-    let store = Store::claim(&config.state)?;
+    let store = store.map_or_else(|| Store::claim(&config.state), Ok)?;
     let head = Log::head(&store).await?;
     if let Some(stored) = &head.manifest {
         check_fit(stored, &identities, config)?;
@@ -44,13 +54,15 @@ pub(super) async fn start(
         runtime: tokio::runtime::Handle::current(),
         budget: Budget::new(BUDGET_BYTES),
         early_checkpoint: Arc::default(),
+        clock,
+        is_draining: Arc::default(),
     };
     // Sinks go first, since opening a source may make something, such as a subscription.
     for node in graph.nodes.iter_mut().rev() {
         let opened = match &mut node.role {
             Role::Sink(sink) => sink.open(&job).await,
             Role::Source(source) => source.open(&job).await,
-            Role::Fused(_) | Role::Stateful { .. } => Ok(()),
+            Role::Fused(_) | Role::Stateful { .. } | Role::Branch(_) => Ok(()),
         };
         opened.map_err(|cause| Error::in_step(&node.name, cause))?;
     }
@@ -67,16 +79,13 @@ pub(super) async fn start(
         }
     }
     journal.draft.identities = identities;
-    journal.draft.open_accounts(graph.nodes.iter().map(|node| (&*node.name, node.kind())));
+    journal.draft.open_accounts(graph.steps().map(|node| (&*node.name, node.kind())));
     journal.commit(journal.draft.epoch).await?;
     journal.sweep().await?;
     monitor.publish(journal.draft.ledger());
 
     let (graph, manifest) = (Arc::new(graph), journal.draft.clone());
-    Ok((
-        journal,
-        Blueprint { graph, job, manifest, state, encodes_shuffles: config.encode_shuffles },
-    ))
+    Ok((journal, Blueprint { graph, job, manifest, state, is_stepped }))
 }
 
 fn check_fit(

@@ -19,9 +19,9 @@ pub(crate) struct Labels {
     pub tags: Vec<Tag>,
     /// What the tags' `pane` points into. Empty until windows are assigned.
     pub panes: Vec<(Window, Pane)>,
-    /// What the tags' `record` points into. `None` after a shuffle.
+    /// What the tags' `record` points into. `None` after a grouping.
     pub origin: Option<Arc<dyn Origin>>,
-    /// The split that all these elements were read from. `None` after a shuffle.
+    /// The split that all these elements were read from. It means nothing after a keyed shuffle.
     pub split: Option<SplitId>,
 }
 
@@ -44,6 +44,13 @@ impl Labels {
 
     pub fn provenance(&self, tag: Tag) -> Provenance {
         Provenance(self.origin.clone().map(|origin| (origin, tag.record as usize)))
+    }
+
+    /// A batch that can take some of these elements with their tags as they are.
+    pub fn empty_batch<T>(&self, capacity: usize) -> Batch<T> {
+        let (panes, origin) = (self.panes.clone(), self.origin.clone());
+        let labels = Self { tags: Vec::with_capacity(capacity), panes, origin, split: self.split };
+        Batch { values: Vec::with_capacity(capacity), labels }
     }
 
     /// The number to put in a tag for this window and pane.
@@ -78,6 +85,16 @@ impl<T> Batch<T> {
         self.labels.provenance(self.labels.tags[index])
     }
 
+    pub(crate) fn with_capacity(capacity: usize) -> Self {
+        Labels::default().empty_batch(capacity)
+    }
+
+    #[inline]
+    pub(crate) fn push_tagged(&mut self, value: T, tag: Tag) {
+        self.labels.tags.push(tag);
+        self.values.push(value);
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.values.len()
     }
@@ -85,7 +102,6 @@ impl<T> Batch<T> {
     #[inline]
     pub(crate) fn push(&mut self, value: T, moment: Moment) {
         let pane = self.labels.pane_number(moment.window, moment.pane);
-        self.labels.tags.push(Tag { timestamp: moment.timestamp, record: 0, pane });
-        self.values.push(value);
+        self.push_tagged(value, Tag { timestamp: moment.timestamp, record: 0, pane });
     }
 }

@@ -73,7 +73,7 @@ impl Rejection {
         self
     }
 
-    pub(crate) fn traced(mut self, trace: Trace) -> Self {
+    fn traced(mut self, trace: Trace) -> Self {
         self.trace = trace;
         self
     }

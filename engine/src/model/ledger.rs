@@ -3,10 +3,13 @@
 //! Each input of each step has one fate: consumed, filtered, late, duplicate or dead letter.
 //! The counts are part of every checkpoint, so they stay exact through a crash.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
+
+use super::Metric;
 
 /// What became of one step's input.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +77,9 @@ pub struct StepAccount {
     /// What became of its input.
     #[serde(flatten)]
     pub counts: Counts,
+    /// What it has measured for itself.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, Metric>,
 }
 
 /// A job's counts since its state was made, as of its last checkpoint.
@@ -118,6 +124,11 @@ impl Ledger {
     /// The counts of the step called `name`.
     pub fn step(&self, name: &str) -> Option<Counts> {
         self.steps.iter().find(|step| step.name == name).map(|step| step.counts)
+    }
+
+    /// The metric called `name` of the step called `step`.
+    pub fn metric(&self, step: &str, name: &str) -> Option<Metric> {
+        self.steps.iter().find(|account| account.name == step)?.metrics.get(name).copied()
     }
 
     /// Whether every input of every step has exactly one fate.

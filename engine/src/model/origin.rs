@@ -24,7 +24,8 @@ pub struct Provenance(pub(crate) Option<(Arc<dyn Origin>, usize)>);
 impl Provenance {
     /// Where a person would find the record, if that is known.
     pub fn position(&self) -> Option<String> {
-        self.0.as_ref().map(|(origin, record)| origin.position(*record))
+        let position = self.0.as_ref().map(|(origin, record)| origin.position(*record));
+        position.filter(|position| !position.is_empty())
     }
 
     pub(crate) fn trace(&self) -> Trace {

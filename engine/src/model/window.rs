@@ -62,14 +62,22 @@ pub struct Pane {
     pub nonspeculative_index: Option<u32>,
     /// Whether the window will certainly emit no more.
     pub is_last: bool,
+    /// Whether a drain closed the window before the watermark had passed it, so that it may lack
+    /// elements that had not been read yet.
+    pub is_partial: bool,
 }
 
 impl Pane {
     /// The pane of an element that has not been through a grouping.
     pub const UNKNOWN: Self = Self { timing: Timing::Unknown, ..Self::ONLY };
     /// The pane of a window that fires once, on time.
-    pub const ONLY: Self =
-        Self { timing: Timing::OnTime, index: 0, nonspeculative_index: Some(0), is_last: true };
+    pub const ONLY: Self = Self {
+        timing: Timing::OnTime,
+        index: 0,
+        nonspeculative_index: Some(0),
+        is_last: true,
+        is_partial: false,
+    };
 
     /// Whether it is the window's first.
     pub fn is_first(self) -> bool {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::rc::Rc;
 
-use super::graph::{Graph, NodeId, Role};
+use super::graph::{Branch, Graph, NodeId, Role};
 use crate::exec::assembly::Assembly;
 use crate::{Element, Result, WindowingStrategy};
 
@@ -28,8 +28,6 @@ pub(crate) struct Traits {
     /// Whether batches carry the strategy's windows. They are assigned only for a step that
     /// can tell, so that a grouping can work by slices of time instead.
     pub windows_are_assigned: bool,
-    /// Whether the window function, given an element's timestamp, names its windows.
-    pub windows_follow_time: bool,
 }
 
 impl<T> Clone for PCollection<T> {
@@ -86,6 +84,13 @@ impl<T: Element> PCollection<T> {
     pub(crate) fn then<U>(&self, name: &str, role: Role) -> PCollection<U> {
         let node = self.graph.borrow_mut().add(name, vec![self.node], role);
         PCollection::new(self.graph.clone(), node, self.traits.clone())
+    }
+
+    /// A further output of this collection's step, in the global window.
+    pub(crate) fn branch<U>(&self, branch: Branch) -> PCollection<U> {
+        let mut output = self.then(&self.unused_name(&format!("{branch:?}")), Role::Branch(branch));
+        output.traits.strategy = WindowingStrategy::default();
+        output
     }
 
     pub(crate) fn fuse<U>(

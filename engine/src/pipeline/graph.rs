@@ -23,6 +23,13 @@ pub(crate) enum Role {
         build: Build,
     },
     Sink(Box<dyn AnySink>),
+    /// Not a step, but a further output of the step that is its input.
+    Branch(Branch),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Branch {
+    Late,
 }
 
 pub(crate) struct Node {
@@ -46,7 +53,7 @@ impl Node {
         match self.role {
             Role::Source(_) => StepKind::Source,
             Role::Sink(_) => StepKind::Sink,
-            Role::Fused(_) | Role::Stateful { .. } => StepKind::Transform,
+            Role::Fused(_) | Role::Stateful { .. } | Role::Branch(_) => StepKind::Transform,
         }
     }
 }
@@ -68,8 +75,9 @@ impl Graph {
 
     /// Reports the first mistake, now that the graph is whole.
     pub fn check(&mut self) -> Result<()> {
-        let is_unused =
-            |id: &NodeId| !self.nodes[*id].is_terminal && self.consumers(*id).next().is_none();
+        let is_unused = |id: &NodeId| {
+            !self.nodes[*id].is_terminal && self.consumers(*id).all(|other| self.is_branch(other))
+        };
         if let Some(unused) = (0..self.nodes.len()).find(is_unused) {
             let step = self.nodes[unused].name.clone();
             self.refuse(&step, "its output goes nowhere; write it to a sink, or call discard()");
@@ -88,8 +96,22 @@ impl Graph {
     pub fn root(&self, id: NodeId) -> NodeId {
         match self.nodes[id].role {
             Role::Source(_) | Role::Stateful { .. } => id,
-            Role::Fused(_) | Role::Sink(_) => self.root(self.nodes[id].inputs[0]),
+            Role::Fused(_) | Role::Sink(_) | Role::Branch(_) => self.root(self.nodes[id].inputs[0]),
         }
+    }
+
+    /// The steps, without their branches.
+    pub fn steps(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| !matches!(node.role, Role::Branch(_)))
+    }
+
+    pub fn branch(&self, id: NodeId, branch: Branch) -> Option<NodeId> {
+        self.consumers(id)
+            .find(|other| matches!(self.nodes[*other].role, Role::Branch(b) if b == branch))
+    }
+
+    fn is_branch(&self, id: NodeId) -> bool {
+        matches!(self.nodes[id].role, Role::Branch(_))
     }
 
     pub fn has_shell(&self, id: NodeId) -> bool {
@@ -112,7 +134,7 @@ impl Graph {
                 Role::Source(source) => source.identity(project),
                 Role::Sink(sink) => sink.identity(project),
                 Role::Stateful { description, .. } => Ok(description.clone()),
-                Role::Fused(_) => continue,
+                Role::Fused(_) | Role::Branch(_) => continue,
             };
             let description = description.map_err(|cause| Error::in_step(&node.name, cause))?;
             identities.insert(node.name.to_string(), Identity { kind: node.kind(), description });

@@ -20,7 +20,8 @@ use crate::{Result, StepKind, WindowingStrategy};
 /// A graph of named steps, from sources to sinks.
 ///
 /// State and counts are kept by step name, so each name is used once and is worth keeping.
-#[derive(Default)]
+/// A clone is another handle to the same graph.
+#[derive(Clone, Default)]
 pub struct Pipeline {
     graph: Rc<RefCell<Graph>>,
 }
@@ -38,7 +39,6 @@ impl Pipeline {
             has_event_time: source.has_event_time(),
             strategy: WindowingStrategy::default(),
             windows_are_assigned: true,
-            windows_follow_time: true,
         };
         let role = Role::Source(Box::new(SourceStep::new(source)));
         let node = self.graph.borrow_mut().add(name, Vec::new(), role);

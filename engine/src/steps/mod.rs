@@ -1,8 +1,8 @@
 //! The kinds of step. Each file adds its methods to `PCollection`, and holds what a worker runs.
 
-pub(crate) mod combine;
 mod element_wise;
 pub(crate) mod event_time;
+pub(crate) mod grouping;
 pub(crate) mod par_do;
 pub(crate) mod read;
 mod spread;

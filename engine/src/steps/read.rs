@@ -96,7 +96,7 @@ impl<S: Source> AnySource for SourceStep<S> {
     fn build(&self, assembly: &mut Assembly<'_>) -> Result<()> {
         let (tally, agreement) = (assembly.tally(), assembly.agreement());
         let is_closed = agreement.watermark() == Timestamp::MAX;
-        if is_closed && !self.source.is_bounded() {
+        if is_closed && !self.source.is_bounded() && !assembly.blueprint.is_stepped {
             return Err(tally.failure(CLOSED_FOR_GOOD));
         }
         let arrival = Arrival { agreement, output: assembly.output::<S::Item>() };

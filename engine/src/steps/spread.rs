@@ -5,14 +5,13 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::exec::assembly::Assembly;
 use crate::exec::chain::{Output, Receiver, Signal, Snapshot, SplitReport};
 use crate::exec::parcel::{Cargo, Outbox};
 use crate::exec::shell::Operator;
-use crate::model::batch::{Labels, SplitId, Tag};
-use crate::model::origin::Trace;
+use crate::exec::shipment::Shipment;
 use crate::{Batch, Data, Error, Result, Timestamp};
 
 /// Puts a shuffle before `output`, and returns its sending end.
@@ -23,30 +22,9 @@ pub(super) fn deal_out<T: Data>(assembly: &mut Assembly<'_>, output: Output<T>) 
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(bound = "T: Data")]
 enum Dealt<T> {
-    Batch(#[serde(serialize_with = "write_batch", deserialize_with = "read_batch")] Batch<T>),
+    Batch(Shipment<T>),
     Report(usize, SplitReport),
-}
-
-fn write_batch<T: Serialize, S: Serializer>(
-    batch: &Batch<T>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    let label = |tag: &Tag| (tag.timestamp.millis(), batch.labels.provenance(*tag).trace());
-    let labels: Vec<(i64, Trace)> = batch.labels.tags.iter().map(label).collect();
-    (batch.labels.split, &batch.values, labels).serialize(serializer)
-}
-
-fn read_batch<'de, T: Data, D: Deserializer<'de>>(deserializer: D) -> Result<Batch<T>, D::Error> {
-    let (split, values, labels) =
-        <(Option<SplitId>, Vec<T>, Vec<(i64, Trace)>)>::deserialize(deserializer)?;
-    let (times, traces): (Vec<i64>, Vec<Trace>) = labels.into_iter().unzip();
-    let tag = |(record, millis)| Tag { timestamp: Timestamp::from_millis(millis), record, pane: 0 };
-    let tags = (0..).zip(times).map(tag).collect();
-    let is_traced = traces.iter().any(|trace| trace.position.is_some());
-    let origin = is_traced.then(|| Arc::new(traces) as _);
-    Ok(Batch { values, labels: Labels { tags, panes: Vec::new(), origin, split } })
 }
 
 struct Deal {
@@ -64,7 +42,7 @@ impl Deal {
 impl<T: Data> Receiver<T> for Deal {
     fn push(&mut self, batch: Batch<T>) -> Result<()> {
         self.next = (self.next + 1) % self.outbox.workers;
-        self.send(self.next, Dealt::Batch(batch))
+        self.send(self.next, Dealt::Batch(Shipment { batch, traced_before: Timestamp::MAX }))
     }
 
     fn signal(&mut self, signal: &mut Signal<'_>) -> Result<()> {
@@ -91,7 +69,7 @@ struct Gather<T> {
 impl<T: Data> Operator for Gather<T> {
     fn receive(&mut self, _: usize, cargo: Cargo) -> Result<()> {
         match cargo.unpack().map_err(|cause| Error::in_step(&self.step, cause))? {
-            Dealt::Batch(batch) => self.output.push(batch),
+            Dealt::Batch(shipment) => self.output.push(shipment.batch),
             Dealt::Report(from, report) => {
                 self.reports[from] = Some(report);
                 Ok(())

@@ -25,6 +25,10 @@ enum Workload {
     Etl,
     /// Count and sum by account in fixed windows of a minute
     Tumble,
+    /// The same in windows of a minute, every ten seconds
+    Slide,
+    /// The same in sessions with a gap of ten seconds
+    Session,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,6 +58,8 @@ struct Payment {
 struct Total {
     account: CompactString,
     window_start_ms: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    window_end_ms: Option<i64>,
     count: u64,
     sum_cents: i64,
 }
@@ -70,7 +76,11 @@ fn etl(lines: &PCollection<Message>) -> PCollection<Event> {
     )
 }
 
-fn totals(lines: &PCollection<Message>, windows: impl tidemill::WindowFn) -> PCollection<Total> {
+fn totals(
+    lines: &PCollection<Message>,
+    windows: impl tidemill::WindowFn,
+    with_end: bool,
+) -> PCollection<Total> {
     lines
         .parse_json::<Payment>("Parse")
         .filter("Positive", |p| p.amount_cents > 0)
@@ -78,9 +88,10 @@ fn totals(lines: &PCollection<Message>, windows: impl tidemill::WindowFn) -> PCo
         .window(windows)
         .map("By account", |p| (p.account, p.amount_cents))
         .combine_per_key("Total", (Count, Sum))
-        .map_windowed("Row", |(account, (count, sum_cents)), at| Total {
+        .map_windowed("Row", move |(account, (count, sum_cents)), at| Total {
             account,
             window_start_ms: at.window.start.millis(),
+            window_end_ms: with_end.then(|| at.window.end.millis()),
             count,
             sum_cents,
         })
@@ -92,7 +103,12 @@ fn main() -> tidemill::Result<()> {
     let (lines, output) = (pipeline.read("Read", file::lines(input)), file::folder(output));
     match workload {
         Workload::Etl => etl(&lines).write("Store", output),
-        Workload::Tumble => totals(&lines, Fixed::of(seconds(60))).write("Store", output),
+        Workload::Tumble => totals(&lines, Fixed::of(seconds(60)), false).write("Store", output),
+        Workload::Slide => totals(&lines, Sliding::of(seconds(60)).every(seconds(10)), false)
+            .write("Store", output),
+        Workload::Session => {
+            totals(&lines, Sessions::with_gap(seconds(10)), true).write("Store", output)
+        }
     }
     tidemill::run_with(pipeline, &JobOptions { state: Some(state_folder), ..options }).map(drop)
 }

@@ -12,10 +12,10 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry as Lookup;
 
 /// How many lookups to warm at once. More would push one another out of the first-level cache.
-pub(super) const RUN: usize = 128;
+pub(crate) const RUN: usize = 128;
 
 #[derive(Clone, Copy)]
-pub(super) struct KeyHash(u32);
+pub(crate) struct KeyHash(u32);
 
 impl KeyHash {
     /// The index takes a place from the low bits and a tag from the high ones.
@@ -27,7 +27,7 @@ impl KeyHash {
 
 /// Seeded at random, so that chosen keys cannot make lookups slow.
 #[derive(Default)]
-pub(super) struct KeyHasher(RandomState);
+pub(crate) struct KeyHasher(RandomState);
 
 impl KeyHasher {
     #[inline]
@@ -36,15 +36,15 @@ impl KeyHasher {
     }
 }
 
-pub(super) struct Entry<K, V> {
+pub(crate) struct Entry<K, V> {
     pub key: K,
     pub value: V,
-    hash: KeyHash,
+    pub hash: KeyHash,
     /// For the owner's use. It fills what would be padding.
     pub is_marked: bool,
 }
 
-pub(super) struct KeyTable<K, V> {
+pub(crate) struct KeyTable<K, V> {
     index: HashTable<u32>,
     entries: Vec<Entry<K, V>>,
 }
@@ -97,6 +97,48 @@ impl<K: Eq, V> KeyTable<K, V> {
     #[inline]
     pub fn at(&mut self, place: usize) -> &mut Entry<K, V> {
         &mut self.entries[place]
+    }
+
+    pub fn entries(&self) -> &[Entry<K, V>] {
+        &self.entries
+    }
+
+    /// The place of each element's key, which gets an empty entry if it has none, and the
+    /// elements' values.
+    pub fn place_all<T>(&mut self, hasher: &KeyHasher, elements: Vec<(K, T)>) -> (Vec<u32>, Vec<T>)
+    where
+        K: Hash,
+        V: Default,
+    {
+        let hashes: Vec<KeyHash> = elements.iter().map(|(key, _)| hasher.hash(key)).collect();
+        let (mut places, mut values) =
+            (Vec::with_capacity(hashes.len()), Vec::with_capacity(hashes.len()));
+        let mut elements = elements.into_iter();
+        for run in hashes.chunks(RUN) {
+            run.iter().for_each(|hash| self.warm(*hash));
+            for (hash, (key, value)) in run.iter().zip(&mut elements) {
+                places.push(self.find_or_insert(*hash, key, (), |()| V::default()).0 as u32);
+                values.push(value);
+            }
+        }
+        (places, values)
+    }
+
+    /// Drops the entries whose values fail `keep`, and says whether any did. If so, places change.
+    pub fn retain(&mut self, keep: impl Fn(&V) -> bool) -> bool {
+        let before = self.len();
+        self.entries.retain(|entry| keep(&entry.value));
+        if self.len() == before {
+            return false;
+        }
+        self.entries.shrink_to(self.len() * 2);
+        self.index = HashTable::with_capacity(self.len());
+        for (place, entry) in (0..).zip(&self.entries) {
+            self.index.insert_unique(entry.hash.wide(), place, |place| {
+                self.entries[*place as usize].hash.wide()
+            });
+        }
+        true
     }
 
     /// Empties the table and keeps its memory.

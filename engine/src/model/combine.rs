@@ -1,7 +1,27 @@
-//! A tuple of combine functions is one: it gives each value to all of them.
+//! Functions that fold many values into one.
 
-use super::CombineFn;
+use super::{Data, Element};
 use crate::Cause;
+
+/// Folds values into a result, in any order and in any grouping.
+///
+/// It must be associative and commutative, because the engine folds parts on different workers
+/// and merges them. A tuple of combine functions is one too, and gives each value to all of them.
+pub trait CombineFn<V>: Send + Sync + 'static {
+    /// A result in the making. It is stored in checkpoints.
+    type Accumulator: Data;
+    /// The result.
+    type Output: Element;
+
+    /// The accumulator of no values.
+    fn create(&self) -> Self::Accumulator;
+    /// Folds in one value.
+    fn add(&self, accumulator: &mut Self::Accumulator, value: V);
+    /// Folds in another accumulator.
+    fn merge(&self, accumulator: &mut Self::Accumulator, other: Self::Accumulator);
+    /// The result. An error, such as an overflow, ends the job.
+    fn extract(&self, accumulator: Self::Accumulator) -> Result<Self::Output, Cause>;
+}
 
 macro_rules! tuple_combine {
     ($($function:ident $index:tt),+) => {

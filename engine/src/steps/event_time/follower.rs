@@ -1,0 +1,163 @@
+//! A watermark from the event times in each split's records.
+//!
+//! One wrong clock must not make honest records late, so a time is not simply believed:
+//!
+//! - While a split has a backlog, it has come only as far as its last few records all have.
+//! - A time that leaps past all others is an outlier, unless a long run of records follows it.
+//! - In a source that never ends, no time counts for more than the wall clock.
+
+use std::time::Instant;
+
+use foldhash::HashMap;
+
+use super::WatermarkPolicy;
+use crate::Timestamp;
+use crate::connector::{Progress, TrailingMinimum};
+use crate::exec::agreement::Mark;
+use crate::exec::assembly::SplitTimes;
+use crate::exec::chain::SplitReport;
+use crate::model::batch::{SplitId, Tag};
+
+/// How many records in a row must have reached a time, in a backlog, for the split to have.
+const WITNESSES: usize = 16;
+/// How many records in a row make a leap believed; a split that has then gone idle needs fewer.
+const RUN: u64 = 1000;
+const RUN_WHEN_IDLE: usize = 3;
+
+struct Seen {
+    latest: Timestamp,
+    witnessed: Timestamp,
+    trailing: TrailingMinimum,
+    /// How many of the last records have all leapt, and the times of the very last.
+    run: u64,
+    leaps: [Timestamp; RUN_WHEN_IDLE],
+    is_ordered: bool,
+}
+
+impl Default for Seen {
+    fn default() -> Self {
+        let (latest, trailing) = (Timestamp::MIN, TrailingMinimum::default());
+        Self {
+            latest,
+            witnessed: latest,
+            trailing,
+            run: 0,
+            leaps: [latest; RUN_WHEN_IDLE],
+            is_ordered: true,
+        }
+    }
+}
+
+impl Seen {
+    fn believe_run(&mut self) {
+        self.latest = self.leaps.into_iter().fold(Timestamp::MAX, Ord::min).max(self.latest);
+        self.run = 0;
+    }
+}
+
+pub(super) struct Follower {
+    policy: WatermarkPolicy,
+    is_bounded: bool,
+    splits: HashMap<SplitId, Seen>,
+    /// The latest believed time of any split, those that have ended too.
+    latest: Timestamp,
+    /// A quiet source's next time may be later by as long as it was quiet.
+    latest_rose_at: Instant,
+    times: SplitTimes,
+}
+
+impl Follower {
+    /// `reached` is what the marks had reached at the checkpoint.
+    pub fn new(
+        policy: WatermarkPolicy,
+        is_bounded: bool,
+        reached: Timestamp,
+        times: SplitTimes,
+    ) -> Self {
+        let latest = if reached == Timestamp::MIN { reached } else { reached + policy.delay };
+        Self {
+            policy,
+            is_bounded,
+            splits: HashMap::default(),
+            latest,
+            latest_rose_at: Instant::now(),
+            times,
+        }
+    }
+
+    fn ceiling(&self) -> Timestamp {
+        // A watermark of the very end would close every window for good.
+        if self.is_bounded { crate::Window::GLOBAL.max_timestamp() } else { Timestamp::now() }
+    }
+
+    /// Notes a batch, and returns how many records have now been shown to be outliers.
+    pub fn observe(&mut self, split: SplitId, tags: &[Tag]) -> u64 {
+        let times = || tags.iter().map(|tag| tag.timestamp);
+        let (least, ceiling) = (times().fold(Timestamp::MAX, Ord::min), self.ceiling());
+        let allowance = self.policy.jump + self.latest_rose_at.elapsed();
+        let mut limit = if self.latest == Timestamp::MIN { least } else { self.latest } + allowance;
+        let (seen, absurd) = (self.splits.entry(split).or_default(), ceiling + self.policy.jump);
+        let mut outliers = 0;
+        seen.trailing.observe(least);
+        for time in times() {
+            if time > limit && time <= seen.latest + allowance {
+                limit = seen.latest + allowance;
+            }
+            if time > absurd {
+                outliers += 1;
+            } else if time <= limit {
+                outliers += std::mem::take(&mut seen.run) * u64::from(seen.is_ordered);
+                seen.latest = seen.latest.max(time);
+            } else {
+                seen.leaps[seen.run as usize % RUN_WHEN_IDLE] = time;
+                seen.run += 1;
+                if seen.run == RUN {
+                    seen.believe_run();
+                }
+            }
+        }
+        seen.latest = seen.latest.min(ceiling);
+        if tags.len() >= WITNESSES {
+            seen.witnessed =
+                times().rev().take(WITNESSES).fold(seen.latest, Ord::min).max(seen.witnessed);
+        }
+        // Small batches may never be witnessed, and must not keep the other splits waiting.
+        self.times.borrow_mut()[split] =
+            if tags.len() >= WITNESSES { seen.witnessed } else { seen.latest };
+        if seen.latest > self.latest {
+            (self.latest, self.latest_rose_at) = (seen.latest, Instant::now());
+        }
+        outliers
+    }
+
+    pub fn mark(&mut self, report: &SplitReport) -> Mark {
+        let (mut mark, delay, ceiling) =
+            (Mark::new(report.ended), self.policy.delay, self.ceiling());
+        let mut is_caught_up = true;
+        for (split, progress) in &report.splits {
+            let Progress { idle, idle_time, disorder, backlog_bytes, .. } = *progress;
+            let seen = self.splits.entry(*split).or_default();
+            seen.is_ordered = disorder.is_none();
+            if idle && seen.run >= RUN_WHEN_IDLE as u64 {
+                seen.believe_run();
+                self.latest = self.latest.max(seen.latest.min(ceiling));
+            }
+            let time = match (disorder, backlog_bytes) {
+                (Some(disorder), _) => seen.trailing.estimate(disorder),
+                (None, Some(1..)) => Some(seen.witnessed),
+                (None, _) => Some(seen.latest.min(ceiling)),
+            };
+            match (idle, time) {
+                (true, _) => mark.reach(idle_time.unwrap_or(Timestamp::MIN) - delay),
+                (false, Some(time)) => mark.hold(time - delay),
+                (false, None) => {}
+            }
+            // With no order, the latest time says nothing until the split is known to be empty.
+            is_caught_up &= idle || disorder.is_none();
+        }
+        if is_caught_up {
+            mark.reach(self.latest - delay);
+        }
+        mark
+    }
+}

@@ -1,0 +1,3 @@
+//! Whole pipelines on the public API. They share one binary, which keeps the build quick.
+
+mod windows;
