@@ -100,6 +100,10 @@ impl Health {
         self.streams.len() - 1
     }
 
+    pub fn heard(&self, stream: usize) -> Option<Instant> {
+        self.streams[stream].heard
+    }
+
     pub fn hear(&mut self, now: Instant, stream: usize) {
         self.advance(now);
         self.streams[stream].heard = Some(now);

@@ -90,31 +90,37 @@ impl Puller<'_> {
     async fn run(&self) -> Result<(), Cause> {
         let mut retry = Retry::new(&self.client, "pull from");
         loop {
-            let (hang_up, hung_up) = oneshot::channel::<()>();
-            let (outcome, is_closing) = {
-                let mut session = pin!(self.session(hung_up, &mut retry));
-                tokio::select! {
-                    biased;
-                    () = self.closing() => {
-                        // Reading to the end collects what was on its way, to give it back.
-                        drop(hang_up);
-                        let outcome = timeout(HANG_UP_TIMEOUT, session).await;
-                        (outcome.unwrap_or_else(|_| Err(Status::cancelled("closed"))), true)
-                    }
-                    outcome = &mut session => (outcome, false),
+            let (status, strays) = match self.one_call(&mut retry).await {
+                Ok(()) => {
+                    retry.succeeded();
+                    (Status::unavailable("the stream was silent"), Duration::ZERO)
                 }
+                Err(status) => (status, self.shared.settings.lease),
             };
-            let is_tidy = is_closing && outcome.is_ok();
-            let strays = if is_tidy { Duration::ZERO } else { self.shared.settings.lease };
             self.shared.flow.lock().health.lose(Instant::now(), self.index, strays);
-
-            let status = outcome.err().unwrap_or_else(|| Status::unavailable("the stream ended"));
             tokio::select! {
                 biased;
                 () = self.closing() => return Ok(()),
                 waited = retry.failed(status) => waited.map_err(|status| self.client.failure(&status))?,
             }
         }
+    }
+
+    /// Succeeds if we hung up and the service then ended the call, so that no message that it
+    /// sent can have gone astray.
+    async fn one_call(&self, retry: &mut Retry) -> Result<(), Status> {
+        let (hang_up, hung_up) = oneshot::channel::<()>();
+        let mut session = pin!(self.session(hung_up, retry));
+        let began = Instant::now();
+        tokio::select! {
+            biased;
+            () = self.closing() => {}
+            outcome = &mut session => return outcome.and(Err(Status::unavailable("the stream ended"))),
+            () = self.watchdog(began) => {}
+        }
+        drop(hang_up);
+        let outcome = timeout(HANG_UP_TIMEOUT, session).await;
+        outcome.unwrap_or_else(|_| Err(self.client.give_up(self.silent_since(began).elapsed())))
     }
 
     async fn closing(&self) {
@@ -132,14 +138,14 @@ impl Puller<'_> {
         let request = client.auth.request(requests, "subscription", &client.subscription).await?;
         let mut stub = client.stub();
         let opened = tokio::select! {
-            opened = self.watched(stub.streaming_pull(request)) => opened?,
+            opened = stub.streaming_pull(request) => opened?,
             Err(status) = self.vouch_without_headers() => return Err(status),
         };
         let mut replies = opened.into_inner();
         shared.flow.lock().health.hear(Instant::now(), self.index);
 
         let mut empty_replies = 0;
-        while let Some(reply) = self.watched(replies.message()).await? {
+        while let Some(reply) = replies.message().await? {
             retry.succeeded();
             empty_replies += usize::from(reply.received_messages.is_empty());
             self.take(reply, empty_replies >= PINGS_TO_TRUST);
@@ -187,21 +193,26 @@ impl Puller<'_> {
         }
     }
 
-    /// Waits for the service's next word, but not for longer than a live stream would take.
-    async fn watched<T>(&self, next: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-        let (mut next, since) = (pin!(next), Instant::now());
+    /// Returns once the stream has been silent for longer than a live one would be.
+    async fn watchdog(&self, mut listening_since: Instant) {
         loop {
-            if let Ok(outcome) = timeout(seconds(1), &mut next).await {
-                return outcome;
-            }
-            let patience = match &self.shared.flow.lock().health {
-                health if health.answers_pings => health.ping_every + PING_TIMEOUT,
-                _ => UNWATCHED_SILENCE,
+            sleep(seconds(1)).await;
+            let silence = self.silent_since(listening_since).elapsed();
+            let health = &self.shared.flow.lock().health;
+            let patience = match health.answers_pings {
+                true => health.ping_every + PING_TIMEOUT,
+                false => UNWATCHED_SILENCE,
             };
-            if since.elapsed() > patience {
-                return Err(self.client.give_up(patience));
+            if health.is_overrun() {
+                listening_since = Instant::now();
+            } else if silence > patience {
+                return;
             }
         }
+    }
+
+    fn silent_since(&self, earliest: Instant) -> Instant {
+        self.shared.flow.lock().health.heard(self.index).map_or(earliest, |at| at.max(earliest))
     }
 
     /// Google's emulator sends nothing, not even headers, until it has a message. Its stream
