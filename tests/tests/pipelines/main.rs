@@ -1,3 +1,5 @@
 //! Whole pipelines on the public API. They share one binary, which keeps the build quick.
 
+mod jobs;
+mod watermarks;
 mod windows;

@@ -31,6 +31,8 @@ struct Seen {
     /// How many of the last records have all leapt, and the times of the very last.
     run: u64,
     leaps: [Timestamp; RUN_WHEN_IDLE],
+    /// How many of that run have been counted as outliers already.
+    reported: u64,
     is_ordered: bool,
 }
 
@@ -42,6 +44,7 @@ impl Default for Seen {
             witnessed: latest,
             trailing,
             run: 0,
+            reported: 0,
             leaps: [latest; RUN_WHEN_IDLE],
             is_ordered: true,
         }
@@ -51,7 +54,11 @@ impl Default for Seen {
 impl Seen {
     fn believe_run(&mut self) {
         self.latest = self.leaps.into_iter().fold(Timestamp::MAX, Ord::min).max(self.latest);
-        self.run = 0;
+        (self.run, self.reported) = (0, 0);
+    }
+
+    fn take_unreported(&mut self) -> u64 {
+        (self.run - std::mem::replace(&mut self.reported, self.run)) * u64::from(self.is_ordered)
     }
 }
 
@@ -106,7 +113,10 @@ impl Follower {
             if time > absurd {
                 outliers += 1;
             } else if time <= limit {
-                outliers += std::mem::take(&mut seen.run) * u64::from(seen.is_ordered);
+                if seen.run > 0 {
+                    outliers += seen.take_unreported();
+                    (seen.run, seen.reported) = (0, 0);
+                }
                 seen.latest = seen.latest.max(time);
             } else {
                 seen.leaps[seen.run as usize % RUN_WHEN_IDLE] = time;
@@ -128,6 +138,21 @@ impl Follower {
             (self.latest, self.latest_rose_at) = (seen.latest, Instant::now());
         }
         outliers
+    }
+
+    /// Counts the leaps that a split's last records made, if too few follow to believe them.
+    pub fn stranded_outliers(&mut self, report: &SplitReport) -> u64 {
+        let may_go_on = |id: SplitId| {
+            report.splits.iter().any(|(split, progress)| *split == id && !progress.idle)
+        };
+        let leaping = self
+            .splits
+            .iter_mut()
+            .filter(|(_, seen)| seen.reported < seen.run && seen.run < RUN_WHEN_IDLE as u64);
+        leaping
+            .filter(|(split, _)| !may_go_on(**split))
+            .map(|(_, seen)| seen.take_unreported())
+            .sum()
     }
 
     pub fn mark(&mut self, report: &SplitReport) -> Mark {

@@ -81,12 +81,10 @@ struct EventTime<T, F> {
 
 impl<T, F> EventTime<T, F> {
     #[cold]
-    fn report_outliers(&mut self, outliers: u64, batch: &Batch<T>) {
+    fn report_outliers(&mut self, outliers: u64, position: Option<String>) {
         self.tally.measure(FAR_FUTURE_TIMES, Metric::Counter(outliers as i64));
-        let furthest = batch.labels.tags.iter().max_by_key(|tag| tag.timestamp);
-        if let Some(tag) = furthest.filter(|_| !std::mem::replace(&mut self.has_warned, true)) {
-            let near =
-                batch.labels.provenance(*tag).position().map(|at| format!(" at or before {at}"));
+        if !std::mem::replace(&mut self.has_warned, true) {
+            let near = position.map(|at| format!(" at or before {at}"));
             tracing::warn!(
                 "step \"{}\": an event time{} is far in the future; such records go to their windows without moving the watermark, and are counted as {FAR_FUTURE_TIMES}",
                 self.tally.step,
@@ -108,7 +106,11 @@ impl<T: Clone, Time: Into<Timestamp>, F: Fn(&T) -> Time> Receiver<T> for EventTi
         if let (Some((follower, _)), Some(split)) = (&mut self.splits, batch.labels.split)
             && let outliers @ 1.. = follower.observe(split, &batch.labels.tags)
         {
-            self.report_outliers(outliers, &batch);
+            let furthest = batch.labels.tags.iter().max_by_key(|tag| tag.timestamp);
+            self.report_outliers(
+                outliers,
+                furthest.and_then(|tag| batch.labels.provenance(*tag).position()),
+            );
         }
         self.tally.pass(batch.len());
         self.output.push(batch)
@@ -118,6 +120,9 @@ impl<T: Clone, Time: Into<Timestamp>, F: Fn(&T) -> Time> Receiver<T> for EventTi
         match (&mut *signal, &mut self.splits) {
             (Signal::Splits(report), Some((follower, agreement))) => {
                 agreement.post(follower.mark(report), &mut self.output)?;
+                if let outliers @ 1.. = follower.stranded_outliers(report) {
+                    self.report_outliers(outliers, None);
+                }
             }
             (Signal::Watermark(Timestamp::MAX), Some((_, agreement))) => {
                 return agreement.raise(Timestamp::MAX, &mut self.output);
