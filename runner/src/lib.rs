@@ -55,6 +55,8 @@ pub mod prelude {
     };
     pub use tidemill_operators::file;
     pub use tidemill_operators::json::{Json, ParseJson};
+    #[cfg(feature = "pubsub")]
+    pub use tidemill_operators::pubsub;
     pub use tidemill_operators::transforms::*;
 
     pub use crate::JobOptions;

@@ -1,0 +1,36 @@
+//! The addresses of sources and sinks.
+
+use tidemill::BadSetting;
+
+const SPELLINGS: &str = "write pubsub:projects/P/subscriptions/S, pubsub:projects/P/topics/T, \
+    bigquery:PROJECT:DATASET.TABLE, or file:PATH";
+
+/// Which connector an address names, and what it gives that connector.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Address<'a> {
+    File(&'a str),
+    PubSub(&'a str),
+    BigQuery(&'a str),
+}
+
+impl<'a> Address<'a> {
+    pub fn parse(flag: &'static str, text: &'a str) -> Result<Self, BadSetting> {
+        // A colon before any slash is a scheme, so a table's name cannot become a folder's.
+        match text.split_once(':').filter(|(scheme, _)| !scheme.contains('/')) {
+            _ if text == "-" => Err(BadSetting::new(
+                flag,
+                text,
+                "a pipe cannot be taken up again after a crash; use a file",
+            )),
+            None => Ok(Self::File(text)),
+            Some(("file", path)) => Ok(Self::File(path)),
+            Some(("pubsub", name)) => Ok(Self::PubSub(name)),
+            Some(("bigquery", table)) => Ok(Self::BigQuery(table)),
+            Some((scheme, _)) => Err(BadSetting::new(
+                flag,
+                text,
+                format!("there is no connector called `{scheme}`; {SPELLINGS}"),
+            )),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! `--from` and `--to` with their connectors' options: any source goes with any sink.
+
+use tidemill::BadSetting;
+use tidemill::prelude::*;
+
+use crate::address::Address;
+
+#[derive(clap::Args)]
+pub struct Endpoints {
+    /// The source: pubsub:projects/P/subscriptions/S, pubsub:projects/P/topics/T, or a file,
+    /// folder or glob of JSON lines
+    #[arg(long, value_name = "ADDRESS")]
+    from: String,
+
+    /// The sink: bigquery:PROJECT:DATASET.TABLE, or a folder for JSON lines
+    #[arg(long, value_name = "ADDRESS")]
+    to: String,
+
+    /// Let a job on new state add to an output folder that already holds files
+    #[arg(long, help_heading = "Files")]
+    append: bool,
+
+    #[command(flatten)]
+    pubsub: pubsub::Options,
+}
+
+impl Endpoints {
+    /// Starts a pipeline whose dead letters hold the source's own bytes.
+    pub fn read(&self) -> Result<(Pipeline, PCollection<Message>), BadSetting> {
+        let pipeline = Pipeline::new();
+        pipeline.keep_source_bytes();
+        let messages = match Address::parse("--from", &self.from)? {
+            Address::File(path) => pipeline.read("Read", file::lines(path)),
+            Address::PubSub(name) => {
+                let source = if name.contains("/topics/") {
+                    pubsub::topic(name)
+                } else {
+                    pubsub::subscription(name)
+                };
+                pipeline.read("Read", source.options(self.pubsub.clone()))
+            }
+            Address::BigQuery(_) => {
+                return Err(BadSetting::new(
+                    "--from",
+                    &self.from,
+                    "BigQuery is a sink; read Pub/Sub or files",
+                ));
+            }
+        };
+        Ok((pipeline, messages))
+    }
+
+    pub fn write<T: tidemill::Element + Serialize>(
+        &self,
+        rows: &PCollection<T>,
+    ) -> Result<(), BadSetting> {
+        match Address::parse("--to", &self.to)? {
+            Address::File(path) => rows.write("Write", file::folder(path).append(self.append)),
+            Address::PubSub(_) | Address::BigQuery(_) => {
+                return Err(BadSetting::new(
+                    "--to",
+                    &self.to,
+                    "Pub/Sub is a source; write to BigQuery or a folder",
+                ));
+            }
+        }
+        Ok(())
+    }
+}

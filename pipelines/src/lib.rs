@@ -1,1 +1,0 @@
-//! Tidemill's ready-made pipelines and the tidemill command.

@@ -1,0 +1,47 @@
+//! The `tidemill` command: ready-made pipelines, and the tools around a job.
+
+mod address;
+mod dead_letters;
+mod endpoints;
+mod load;
+mod sandbox;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tidemill::{BadSetting, Cause};
+
+/// Streams JSON between brokers, files and warehouses, exactly once.
+#[derive(Parser)]
+#[command(name = "tidemill", version, max_term_width = 100)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Copy records from a source to a sink, filtering and reshaping them on the way
+    Load(Box<load::Load>),
+    /// Print the records that a job could not take, as JSON lines
+    DeadLetters(dead_letters::Listing),
+    /// Run local stand-ins for the cloud services, and talk to them
+    #[command(subcommand)]
+    Sandbox(sandbox::Command),
+}
+
+fn main() -> ExitCode {
+    let outcome: Result<(), Cause> = match CommandLine::parse().command {
+        Command::Load(load) => load.run(),
+        Command::DeadLetters(listing) => listing.run(),
+        Command::Sandbox(command) => command.run(),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // Whoever reads our output, such as `head`, has seen enough.
+    if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("Error: {}", tidemill::with_causes(&*error));
+    ExitCode::from(if error.is::<BadSetting>() { 2 } else { 1 })
+}

@@ -1,0 +1,84 @@
+//! `tidemill sandbox`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use tidemill::Cause;
+use tidemill::sandbox::pubsub::PublishOptions;
+use tidemill::sandbox::{Remote, serve};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Serve on free loopback ports until stopped; when ready, write `export` lines to DIR/env
+    Serve {
+        /// The sandbox's folder, which also keeps its tables
+        #[arg(long)]
+        dir: PathBuf,
+    },
+    /// Publish each line of standard input as it is, making the topic if it is missing
+    Publish {
+        /// The folder of a running sandbox
+        #[arg(long)]
+        dir: PathBuf,
+        /// Such as pubsub:projects/P/topics/T
+        address: String,
+        /// Make this subscription first, so that it gets the messages
+        #[arg(long, value_name = "NAME")]
+        subscription: Option<String>,
+        /// Lines are KEY<tab>VALUE; one with no VALUE is a tombstone
+        #[arg(long)]
+        keyed: bool,
+    },
+    /// Run one SQL statement, and print its rows as JSON lines
+    Sql {
+        /// The folder of a running sandbox
+        #[arg(long)]
+        dir: PathBuf,
+        /// Which warehouse runs it
+        warehouse: Warehouse,
+        /// The statement
+        statement: String,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Warehouse {
+    Bigquery,
+}
+
+impl Command {
+    pub fn run(self) -> Result<(), Cause> {
+        match self {
+            Self::Serve { dir } => {
+                let env = dir.join("env");
+                serve(dir, |_| {
+                    eprintln!(
+                        "The sandbox is ready. To point a shell's jobs at it: . {}",
+                        env.display()
+                    )
+                })?;
+            }
+            Self::Publish { dir, address, subscription, keyed } => {
+                let options = PublishOptions { subscription, keyed };
+                let published =
+                    Remote::open(dir)?.publish(&address, &options, io::stdin().lock())?;
+                eprintln!("Published {} messages to {address}.", published.messages);
+                if published.skipped > 0 {
+                    eprintln!(
+                        "Skipped {} empty lines, since a message cannot be empty.",
+                        published.skipped
+                    );
+                }
+            }
+            Self::Sql { dir, warehouse: Warehouse::Bigquery, statement } => {
+                let mut out = io::BufWriter::new(io::stdout().lock());
+                Remote::open(dir)?
+                    .sql(&statement)?
+                    .iter()
+                    .try_for_each(|row| writeln!(out, "{row}"))?;
+                out.flush()?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! The `tidemill` command, run as users run it.
+
+mod files;
+mod state;
+mod support;
