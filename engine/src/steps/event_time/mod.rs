@@ -2,15 +2,17 @@
 
 mod follower;
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use follower::Follower;
+use serde::Serialize;
 
 use crate::exec::agreement::Agreement;
 use crate::exec::chain::{Output, Receiver, Signal};
 use crate::exec::tally::Tally;
-use crate::{Batch, Element, Metric, PCollection, Result, Timestamp, days};
+use crate::{Batch, Element, Metric, PCollection, Rejection, Result, Timestamp, days};
 
 /// The step metric that counts event times too far ahead to be believed.
 pub const FAR_FUTURE_TIMES: &str = "far_future_times";
@@ -47,6 +49,32 @@ impl<T: Element> PCollection<T> {
         time: impl Fn(&T) -> Time + Send + Sync + 'static,
         policy: WatermarkPolicy,
     ) -> PCollection<T> {
+        self.timed(name, move |element| Ok(time(element).into()), policy)
+    }
+
+    /// Like [`event_time`](Self::event_time), but an element for which `time` fails, because its
+    /// time is missing or unreadable, becomes a dead letter and does not move the watermark.
+    pub fn try_event_time<Time: Into<Timestamp>, E: Display>(
+        &self,
+        name: &str,
+        time: impl Fn(&T) -> Result<Time, E> + Send + Sync + 'static,
+        policy: WatermarkPolicy,
+    ) -> PCollection<T>
+    where
+        T: Serialize,
+    {
+        let time = move |element: &T| {
+            time(element).map(Into::into).map_err(|reason| Box::new(Rejection::of(reason, element)))
+        };
+        self.timed(name, time, policy)
+    }
+
+    fn timed(
+        &self,
+        name: &str,
+        time: impl Fn(&T) -> Result<Timestamp, Box<Rejection>> + Send + Sync + 'static,
+        policy: WatermarkPolicy,
+    ) -> PCollection<T> {
         let input = self.with_windows_assigned();
         let (time, follows_splits, is_bounded) =
             (Arc::new(time), input.is_fused_to_source(), input.is_bounded());
@@ -80,6 +108,22 @@ struct EventTime<T, F> {
 }
 
 impl<T, F> EventTime<T, F> {
+    /// Takes the `refused` elements, which are in order of their index, out of `batch`.
+    #[cold]
+    fn reject(&mut self, refused: Vec<(usize, Box<Rejection>)>, batch: Batch<T>) -> Batch<T> {
+        let Batch { values, labels } = batch;
+        self.tally.counts.received += refused.len() as u64;
+        let (mut kept, mut refused) =
+            (labels.empty_batch(values.len()), refused.into_iter().peekable());
+        for (index, (value, tag)) in values.into_iter().zip(&labels.tags).enumerate() {
+            match refused.next_if(|(at, _)| *at == index) {
+                Some((_, rejection)) => self.tally.reject(rejection.from(&labels.provenance(*tag))),
+                None => kept.push_tagged(value, *tag),
+            }
+        }
+        kept
+    }
+
     #[cold]
     fn report_outliers(&mut self, outliers: u64, position: Option<String>) {
         self.tally.measure(FAR_FUTURE_TIMES, Metric::Counter(outliers as i64));
@@ -94,15 +138,26 @@ impl<T, F> EventTime<T, F> {
     }
 }
 
-impl<T: Clone, Time: Into<Timestamp>, F: Fn(&T) -> Time> Receiver<T> for EventTime<T, F> {
+impl<T: Clone, F: Fn(&T) -> Result<Timestamp, Box<Rejection>>> Receiver<T> for EventTime<T, F> {
     fn push(&mut self, mut batch: Batch<T>) -> Result<()> {
+        let mut refused = Vec::new();
         self.tally.guard(batch.labels.origin.as_ref(), |tally| {
-            for (value, tag) in batch.values.iter().zip(&mut batch.labels.tags) {
+            for (index, (value, tag)) in batch.values.iter().zip(&mut batch.labels.tags).enumerate()
+            {
                 tally.record = tag.record;
-                tag.timestamp = (self.time)(value).into();
+                match (self.time)(value) {
+                    Ok(time) => tag.timestamp = time,
+                    Err(rejection) => refused.push((index, rejection)),
+                }
             }
             Ok(())
         })?;
+        if !refused.is_empty() {
+            batch = self.reject(refused, batch);
+            if batch.len() == 0 {
+                return Ok(());
+            }
+        }
         if let (Some((follower, _)), Some(split)) = (&mut self.splits, batch.labels.split)
             && let outliers @ 1.. = follower.observe(split, &batch.labels.tags)
         {
