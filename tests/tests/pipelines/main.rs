@@ -2,5 +2,6 @@
 
 mod element_wise;
 mod jobs;
+mod transcripts;
 mod watermarks;
 mod windows;
