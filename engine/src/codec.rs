@@ -5,6 +5,8 @@
 //! human-readable because serde's buffering for those attributes always does: a type that
 //! chose its form by that flag would otherwise be written one way and read the other.
 
+use std::io::{self, Write};
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +24,7 @@ pub enum CodecError {
 }
 
 pub(crate) fn encode_into<T: Serialize + ?Sized>(
-    out: &mut Vec<u8>,
+    out: &mut impl Write,
     value: &T,
 ) -> Result<(), CodecError> {
     let mut serializer = rmp_serde::Serializer::new(out).with_struct_map().with_human_readable();
@@ -33,6 +35,26 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, CodecE
     let mut out = Vec::new();
     encode_into(&mut out, value)?;
     Ok(out)
+}
+
+/// The size of `value`'s encoding, found without copying any of it.
+pub(crate) fn encoded_len<T: Serialize + ?Sized>(value: &T) -> Result<usize, CodecError> {
+    struct Counter(usize);
+
+    impl Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut counter = Counter(0);
+    encode_into(&mut counter, value)?;
+    Ok(counter.0)
 }
 
 pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, CodecError> {

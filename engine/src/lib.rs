@@ -31,8 +31,8 @@ pub use error::{BadSetting, Cause, Error, Result, with_causes};
 pub use job::{Job, JobConfig, JobControl, Status, SteppedJob};
 pub use model::{
     BadTimestamp, Batch, CombineFn, Counts, Data, DeadLetter, Element, Envelope, Key, Ledger,
-    Message, Metric, Moment, Origin, Pane, Provenance, Rejection, StepAccount, StepKind, Timestamp,
-    Timing, Window, days, hours, millis, minutes, seconds,
+    LogEntry, Message, Metric, Moment, Origin, Pane, Provenance, Rejection, StepAccount, StepKind,
+    Timestamp, Timing, Window, days, hours, millis, minutes, seconds,
 };
 pub use pipeline::{PCollection, Pipeline};
 pub use steps::event_time::{FAR_FUTURE_TIMES, WatermarkPolicy, max_delay};

@@ -39,8 +39,15 @@ pub(crate) struct Identity {
 pub(crate) struct Owed {
     pub epoch: Epoch,
     pub step: String,
-    pub receipt: Bytes,
+    pub receipt: StoredReceipt,
     pub rows: u64,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum StoredReceipt {
+    Inline(Bytes),
+    /// The name of the file that holds a large one.
+    File(String),
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -71,6 +78,15 @@ impl Manifest {
             deltas: Vec::new(),
             letters: Vec::new(),
         }
+    }
+
+    /// The files that it names and that a later checkpoint may do without.
+    pub fn passing_files(&self) -> impl Iterator<Item = &String> {
+        let receipts = self.owed.iter().filter_map(|owed| match &owed.receipt {
+            StoredReceipt::Inline(_) => None,
+            StoredReceipt::File(name) => Some(name),
+        });
+        self.deltas.iter().map(|file| &file.name).chain(receipts)
     }
 
     pub fn ledger(&self) -> Ledger {

@@ -2,7 +2,7 @@
 //!
 //! One log of numbered, create-only entries is the commit point and the fence. The last
 //! checkpoint in it is a manifest, which holds whatever is small and names the files that hold
-//! the rest: deltas of keyed state, and dead letters.
+//! the rest: deltas of keyed state, large receipts, and dead letters.
 //!
 //! Damage is reported. A job never starts empty, or from an older checkpoint, unasked.
 

@@ -8,11 +8,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, Bytes};
 use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
@@ -26,6 +26,7 @@ const HEADER_BYTES: usize = 14;
 
 pub(super) const LOG: &str = "log";
 pub(super) const DELTAS: &str = "deltas";
+pub(super) const RECEIPTS: &str = "receipts";
 pub(super) const DEAD_LETTERS: &str = "dead-letters";
 const LOCK: &str = "tidemill.lock";
 
@@ -51,7 +52,7 @@ impl Store {
             Err(TryLockError::WouldBlock) => return Err(StateError::InUse(folder.to_owned())),
             Err(TryLockError::Error(cause)) => return Err(failed(cause)),
         }
-        for part in [LOG, DELTAS, DEAD_LETTERS] {
+        for part in [LOG, DELTAS, RECEIPTS, DEAD_LETTERS] {
             make_private_folder(&folder.join(part)).map_err(failed)?;
         }
         if !folder.join(".gitignore").exists() {
@@ -85,17 +86,18 @@ impl Store {
         name: &str,
         value: &T,
     ) -> Result<u64, StateError> {
-        let failed = |cause: Cause| refusal("write", self.folder.join(name), cause);
-        let mut file = vec![0; HEADER_BYTES];
-        codec::encode_into(&mut file, value).map_err(|cause| failed(cause.into()))?;
-        let (mut header, body) = file.split_at_mut(HEADER_BYTES);
-        header.put_slice(MAGIC);
-        header.put_u16_le(FORMAT);
-        header.put_u64_le(xxh3_64(body));
-        let size = file.len() as u64;
-        let written =
-            self.objects.put_opts(&name.into(), file.into(), PutMode::Create.into()).await;
-        written.map(|_| size).map_err(|cause| failed(cause.into()))
+        let body = codec::encode(value)
+            .map_err(|cause| refusal("write", self.folder.join(name), cause))?;
+        self.create_encoded(name, body.into()).await
+    }
+
+    /// Like [`create`](Self::create), for a value that is already encoded.
+    pub(super) async fn create_encoded(&self, name: &str, body: Bytes) -> Result<u64, StateError> {
+        let header = [&MAGIC[..], &FORMAT.to_le_bytes(), &xxh3_64(&body).to_le_bytes()].concat();
+        let size = (header.len() + body.len()) as u64;
+        let file = PutPayload::from_iter([header.into(), body]);
+        let written = self.objects.put_opts(&name.into(), file, PutMode::Create.into()).await;
+        written.map(|_| size).map_err(|cause| refusal("write", self.folder.join(name), cause))
     }
 
     /// Reads a file, or gives `None` if there is none.
@@ -103,6 +105,14 @@ impl Store {
         &self,
         name: &str,
     ) -> Result<Option<T>, StateError> {
+        let decode = |body: Bytes| {
+            codec::decode(&body).map_err(|_| self.damaged(name, "holds something else"))
+        };
+        self.find_encoded(name).await?.map(decode).transpose()
+    }
+
+    /// Like [`find`](Self::find), but leaves the value encoded.
+    pub(super) async fn find_encoded(&self, name: &str) -> Result<Option<Bytes>, StateError> {
         let fetched = async { self.objects.get(&name.into()).await?.bytes().await };
         let file = match fetched.await {
             Ok(file) => file,
@@ -119,7 +129,7 @@ impl Store {
         if body.get_u64_le() != xxh3_64(body) {
             return Err(self.damaged(name, "fails its checksum"));
         }
-        codec::decode(body).map(Some).map_err(|_| self.damaged(name, "holds something else"))
+        Ok(Some(file.slice(HEADER_BYTES..)))
     }
 
     /// Reads a file that a checkpoint names.

@@ -26,17 +26,17 @@ pub struct StoredEntry<'a> {
 #[derive(Default)]
 pub(crate) struct StoredState(HashMap<Scope, StoredTables>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct StoredTables(BTreeMap<TableId, Table>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Table {
     /// Kept for deltas older than those folded here.
     cleared: Vec<Range<KeyGroup>>,
     slots: HashMap<(KeyGroup, Bytes), Slot>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Slot {
     /// `None` once deleted.
     value: Option<Bytes>,

@@ -17,18 +17,32 @@ pub struct Budget(Arc<Shared>);
 struct Shared {
     limit: usize,
     held: AtomicUsize,
+    /// What staging writers have buffered since the last of them ended an epoch.
+    staged: AtomicUsize,
     workers: Mutex<Vec<Waker>>,
 }
 
 impl Budget {
     pub(crate) fn new(limit: usize) -> Self {
-        Self(Arc::new(Shared { limit, held: AtomicUsize::new(0), workers: Mutex::default() }))
+        let (held, staged, workers) = Default::default();
+        Self(Arc::new(Shared { limit, held, staged, workers }))
     }
 
     /// Counts `bytes` against the bound until the permit is dropped.
     pub fn hold(&self, bytes: usize) -> Permit {
         self.0.held.fetch_add(bytes, Ordering::Relaxed);
         Permit { budget: self.clone(), bytes }
+    }
+
+    /// Says whether `bytes` more have made a checkpoint due. At a quarter of the bound, one
+    /// epoch can be buffered while the last is stored and the one before is committed.
+    pub(super) fn stage(&self, bytes: usize) -> bool {
+        let (before, share) = (self.0.staged.fetch_add(bytes, Ordering::Relaxed), self.0.limit / 4);
+        before < share && before + bytes >= share
+    }
+
+    pub(super) fn restart_staging(&self) {
+        self.0.staged.store(0, Ordering::Relaxed);
     }
 
     pub(crate) fn is_spent(&self) -> bool {
@@ -45,6 +59,13 @@ impl Budget {
 pub struct Permit {
     budget: Budget,
     bytes: usize,
+}
+
+impl Permit {
+    pub(super) fn grow(&mut self, bytes: usize) {
+        self.budget.0.held.fetch_add(bytes, Ordering::Relaxed);
+        self.bytes += bytes;
+    }
 }
 
 impl Drop for Permit {

@@ -10,6 +10,7 @@ mod context;
 mod estimator;
 pub(crate) mod sink;
 pub(crate) mod source;
+mod staging;
 
 pub use async_trait::async_trait;
 pub use backoff::Backoff;
@@ -19,8 +20,11 @@ pub use estimator::TrailingMinimum;
 pub use futures::future::BoxFuture;
 pub use sink::{Prepared, Sink, SinkWriter, WriterContext};
 pub use source::{
-    Disorder, Progress, Read, Records, Source, Split, SplitCheckpoint, SplitContext, SplitReader,
+    Disorder, Position, Progress, Read, Records, Source, Split, SplitCheckpoint, SplitContext,
+    SplitReader,
 };
+pub use staging::Staging;
 
 pub use crate::checkpoint::{StoredEntry, TableId};
 pub use crate::codec::CodecError;
+pub use crate::model::log::{LogBlock, LogRecord, LogWriter};

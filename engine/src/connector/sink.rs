@@ -16,7 +16,10 @@ use crate::{Batch, Cause, Data, Rejection};
 /// [`begin`](Self::begin), and then makes a writer on each worker.
 #[async_trait]
 pub trait Sink<T>: Send + Sync + 'static {
-    /// What a checkpoint keeps in order to commit one writer's epoch. It must be small.
+    /// What a checkpoint keeps in order to commit one writer's epoch.
+    ///
+    /// It may hold the rows themselves, as megabytes of `Bytes`: see [`Staging`](super::Staging).
+    /// It counts against the job's [`Budget`](super::Budget) until it is committed.
     type Receipt: Data;
 
     /// Its address and endpoint, with no secret. It is printed at the start and recorded in

@@ -38,6 +38,25 @@ pub trait Source: Send + Sync + 'static {
     /// Checks the settings and the access, and lists the splits. It consumes nothing.
     async fn open(&mut self, job: &JobContext) -> Result<Vec<Split>, Cause>;
 
+    /// The position to store for a listed split that has none, before anything is read. A start
+    /// such as "the latest record" is thus settled once, even if the job crashes at once.
+    fn first_position(&self, _split: &str) -> Result<Option<Position>, CodecError> {
+        Ok(None)
+    }
+
+    /// How often to call [`discover`](Self::discover), if at all. It is asked once the source is
+    /// open. A source that discovers never ends, unless the job has a
+    /// [`ReadLimit`](super::ReadLimit) and every split has reached it.
+    fn discover_every(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Lists the splits again. Those that are new are given to workers, and hold the watermark
+    /// from then on; one that is left out stays. It waits out an outage; an error ends the job.
+    async fn discover(&self) -> Result<Vec<Split>, Cause> {
+        Ok(Vec::new())
+    }
+
     /// Whether a split's records must stay on one worker, in order, until the first shuffle.
     /// If not, and there are fewer splits than workers, its batches are dealt out to them all.
     fn keeps_order(&self) -> bool {
@@ -55,6 +74,16 @@ pub struct Split {
     pub name: String,
     /// Its size, if known, which helps to share the work evenly.
     pub bytes: Option<u64>,
+}
+
+/// A split's position, as [`SplitContext::position`] will give it back.
+pub struct Position(pub(crate) Bytes);
+
+impl Position {
+    /// Encodes `position`.
+    pub fn new<P: Serialize>(position: &P) -> Result<Self, CodecError> {
+        Ok(Self(codec::encode(position)?.into()))
+    }
 }
 
 /// Reads one split.
@@ -166,7 +195,7 @@ impl<T> Records<T> {
 /// What a reader starts from.
 #[non_exhaustive]
 pub struct SplitContext<'a> {
-    /// The name that [`Source::open`] gave the split.
+    /// The name that the source gave the split.
     pub name: &'a str,
     /// The job.
     pub job: &'a JobContext,
@@ -207,7 +236,7 @@ impl SplitCheckpoint<'_> {
 
     /// Replaces the position.
     pub fn set_position<P: Serialize>(&mut self, position: &P) -> Result<(), CodecError> {
-        self.position = Some(codec::encode(position)?.into());
+        self.position = Some(Position::new(position)?.0);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::chain::{Output, Signal, Snapshot};
+use super::chain::{Output, Signal, Snapshot, SplitReport};
 use crate::{Result, Timestamp};
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -20,14 +20,17 @@ pub(crate) struct Mark {
     /// Where the watermark may go when no split holds it.
     reached: i64,
     ended: bool,
+    /// How many splits the source was known to have. Marks that differ in this decide nothing,
+    /// since the worker that is to read a new split may not have heard of it yet.
+    known: usize,
 }
 
 impl Mark {
     const UNHEARD: Self =
-        Self { holding: Some(Timestamp::MIN.millis()), reached: i64::MIN, ended: false };
+        Self { holding: Some(Timestamp::MIN.millis()), reached: i64::MIN, ended: false, known: 0 };
 
-    pub fn new(ended: bool) -> Self {
-        Self { holding: None, reached: i64::MIN, ended }
+    pub fn new(report: &SplitReport) -> Self {
+        Self { holding: None, reached: i64::MIN, ended: report.ended, known: report.known }
     }
 
     pub fn hold(&mut self, watermark: Timestamp) {
@@ -106,6 +109,7 @@ impl Agreement {
             let marks = || rows.iter().map(|row| row[self.column]);
             let reached = || marks().map(|mark| mark.reached).max();
             match marks().all(|mark| mark.ended) {
+                _ if marks().any(|other| other.known != mark.known) => None,
                 true => Some(i64::MAX),
                 false => marks().filter_map(|mark| mark.holding).min().or_else(reached),
             }

@@ -17,6 +17,7 @@ use super::shell::{Operator, Shell};
 use super::tally::Tally;
 use crate::checkpoint::{Manifest, StoredEntry, StoredState, StoredTables};
 use crate::connector::{Epoch, JobContext};
+use crate::model::batch::SplitId;
 use crate::pipeline::graph::{Branch, Graph, Node, NodeId, Role};
 use crate::steps::read::Feed;
 use crate::{Result, Timestamp};
@@ -47,7 +48,7 @@ pub(crate) struct Shuffle {
 }
 
 /// How far each split has come in the event time read from its payloads.
-pub(crate) type SplitTimes = Rc<RefCell<Vec<Timestamp>>>;
+pub(crate) type SplitTimes = Rc<RefCell<foldhash::HashMap<SplitId, Timestamp>>>;
 
 pub(crate) struct Assembly<'a> {
     pub blueprint: &'a Blueprint,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::Section;
 use crate::connector::{Epoch, Permit, Prepared, Progress};
 use crate::model::batch::SplitId;
+use crate::steps::write::AnyReceipt;
 use crate::{Batch, Counts, DeadLetter, Metric, Result, Timestamp};
 
 /// How many elements an operator gathers before it hands them on.
@@ -36,6 +37,8 @@ pub(crate) struct SplitReport {
     pub splits: Vec<(SplitId, Progress)>,
     /// Whether none is left, for good.
     pub ended: bool,
+    /// How many splits the whole source was known to have.
+    pub known: usize,
 }
 
 /// One stage's share of a checkpoint, on one worker.
@@ -54,8 +57,8 @@ pub(crate) struct Snapshot {
     pub preparing: Vec<(Arc<str>, Preparing)>,
 }
 
-/// A sink's epoch on its way to a receipt.
-pub(crate) type Preparing = BoxFuture<'static, Result<Prepared<Bytes>>>;
+/// A sink's epoch on its way to a receipt, which comes encoded and as it is.
+pub(crate) type Preparing = BoxFuture<'static, Result<Prepared<(Bytes, AnyReceipt)>>>;
 
 /// The steps that take one collection.
 pub(crate) struct Output<T>(pub Vec<Box<dyn Receiver<T>>>);

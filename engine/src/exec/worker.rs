@@ -61,6 +61,22 @@ impl Uplink {
         self.submissions.send(Submission::Snapshot(snapshot)).ok();
     }
 
+    /// Runs `task` beside the job, which its failure or panic ends.
+    pub fn spawn(
+        &self,
+        what: &'static str,
+        task: impl Future<Output = Result<()>> + Send + 'static,
+    ) {
+        let (task, uplink) = (tokio::spawn(task), self.clone());
+        tokio::spawn(async move {
+            match task.await.map_err(|failure| failure.try_into_panic()) {
+                Ok(Err(error)) => uplink.fail(error),
+                Err(Ok(payload)) => uplink.fail(Error::panic(what.to_owned(), &*payload)),
+                Ok(Ok(())) | Err(Err(_)) => {}
+            }
+        });
+    }
+
     /// Ends the job. Only the first failure is reported, since the others follow from it.
     pub fn fail(&self, error: Error) {
         self.failures.try_send(error).ok();

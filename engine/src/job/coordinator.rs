@@ -10,12 +10,12 @@ use futures::future::try_join_all;
 use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::commits::{self, Committer};
+use super::commits::{self, Committer, Due};
 use super::crew::Crew;
 use super::rejections::Verdict;
 use super::start::Setting;
 use super::status::Monitor;
-use super::{Ending, JobConfig, start};
+use super::{Ending, JobConfig, discovery, start};
 use crate::checkpoint::{Journal, Manifest, Owed};
 use crate::connector::{Epoch, JobContext, ReadLimit};
 use crate::exec::chain::Snapshot;
@@ -115,6 +115,7 @@ impl Coordinator {
     /// One step of a stepped job.
     pub async fn step(&mut self, reads: bool) -> Result<()> {
         if reads {
+            try_join_all(self.graph.nodes.iter().map(discovery::discover)).await?;
             self.crew.command(Command::ReadAll);
         }
         // An epoch carries the data, one more the workers' marks, and a third those of dealt batches.
@@ -141,6 +142,7 @@ impl Coordinator {
     }
 
     async fn run(&mut self, mut endings: watch::Receiver<Option<Ending>>) -> Result<()> {
+        discovery::spawn(&self.graph, &self.uplink);
         let (exhausted, early) = (self.uplink.exhausted.clone(), self.job.early_checkpoint.clone());
         let mut all_exhausted = Box::pin(exhausted.acquire_many(self.job.workers as u32));
         let mut last_checkpoint = Instant::now();
@@ -223,14 +225,11 @@ impl Coordinator {
             commits::keep_refused(&self.graph, &mut self.journal, step, prepared.rejected);
             let (counts, rows) = (self.journal.draft.counts(step), prepared.rows);
             match prepared.receipt {
-                Some(receipt) => {
+                Some((encoded, receipt)) => {
                     counts.pending += rows;
-                    receipts.push(Owed {
-                        epoch: self.epoch,
-                        step: step.to_string(),
-                        receipt,
-                        rows,
-                    });
+                    let (epoch, stored) = (self.epoch, self.journal.keep_receipt(encoded));
+                    let owed = Owed { epoch, step: step.to_string(), receipt: stored, rows };
+                    receipts.push(Due { owed, receipt });
                 }
                 None => counts.consumed += rows,
             }
@@ -238,7 +237,7 @@ impl Coordinator {
         while let Ok(committed) = self.committer.done.try_recv() {
             committed.retire(&self.graph, &mut self.journal);
         }
-        self.journal.draft.owed.extend(receipts.iter().cloned());
+        self.journal.draft.owed.extend(receipts.iter().map(|due| due.owed.clone()));
 
         let ledger = self.journal.draft.ledger();
         let verdict = Verdict {

@@ -4,6 +4,7 @@ mod commits;
 mod config;
 mod coordinator;
 mod crew;
+mod discovery;
 mod rejections;
 mod start;
 pub(crate) mod status;

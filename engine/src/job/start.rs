@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::try_join_all;
+
+use super::commits::Due;
 use super::status::Monitor;
 use super::{JobConfig, commits};
 use crate::checkpoint::{Identity, Journal, Log, Manifest, StateError, Store};
@@ -67,16 +70,21 @@ pub(super) async fn start(
         opened.map_err(|cause| Error::in_step(&node.name, cause))?;
     }
 
-    repay(&graph, &mut journal).await?;
+    repay(&graph, &mut journal, &job.budget).await?;
     if let Some(new) = new_manifest {
         // Dead letters are users' data, so they outlive a fresh start.
         journal.draft = Manifest { letters: std::mem::take(&mut journal.draft.letters), ..new };
     }
     let state = journal.load_tables().await?;
     for node in &graph.nodes {
-        if let Role::Sink(sink) = &node.role {
-            sink.begin(&job).await.map_err(|cause| Error::in_step(&node.name, cause))?;
-        }
+        let begun = match &node.role {
+            Role::Sink(sink) => sink.begin(&job).await,
+            Role::Source(source) => {
+                source.settle(journal.draft.positions.entry(node.name.to_string()).or_default())
+            }
+            Role::Fused(_) | Role::Stateful { .. } | Role::Branch(_) => Ok(()),
+        };
+        begun.map_err(|cause| Error::in_step(&node.name, cause))?;
     }
     journal.draft.identities = identities;
     journal.draft.open_accounts(graph.steps().map(|node| (&*node.name, node.kind())));
@@ -128,10 +136,12 @@ fn announce(
 }
 
 /// Repeats the commits that the last checkpoint owes, and records that they are done.
-async fn repay(graph: &Graph, journal: &mut Journal) -> Result<()> {
+async fn repay(graph: &Graph, journal: &mut Journal, budget: &Budget) -> Result<()> {
     let owed = journal.draft.owed.clone();
     for epoch in owed.chunk_by(|a, b| a.epoch == b.epoch) {
-        for done in commits::commit(graph, epoch.to_vec()).await? {
+        let due = epoch.iter().map(|owed| Due::load(owed.clone(), graph, journal, budget));
+        let due = try_join_all(due).await?;
+        for done in commits::commit(graph, due).await? {
             done.retire(graph, journal);
         }
     }

@@ -5,6 +5,7 @@ pub(crate) mod event_time;
 pub(crate) mod grouping;
 pub(crate) mod par_do;
 pub(crate) mod read;
+mod splits;
 mod spread;
 mod window_into;
 pub(crate) mod write;

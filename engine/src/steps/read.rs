@@ -1,15 +1,19 @@
 //! Reading: shares a source's splits among the workers, and drives their readers.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt, TryFutureExt};
 
+use super::splits::Roster;
 use super::spread;
-use crate::checkpoint::Changes;
+use crate::checkpoint::{Changes, StoredTables};
 use crate::connector::{
-    Epoch, JobContext, Read, ReadLimit, Records, Source, Split, SplitCheckpoint, SplitContext,
+    Epoch, JobContext, Read, ReadLimit, Records, Source, SplitCheckpoint, SplitContext,
     SplitReader, Waker,
 };
 use crate::exec::agreement::{Agreement, Mark};
@@ -18,7 +22,7 @@ use crate::exec::chain::{Output, Receiver, Signal, Snapshot, SplitReport};
 use crate::exec::tally::Tally;
 use crate::job::status::Gauges;
 use crate::model::batch::SplitId;
-use crate::{Batch, Cause, Error, Result, Timestamp};
+use crate::{Batch, Cause, Data, Error, Result, Timestamp};
 
 const CLOSED_FOR_GOOD: &str = "there is more input, but this job's windows were closed for good when its input ended or was drained; start over with --fresh, and use --until-end to keep windows open between runs";
 
@@ -28,6 +32,10 @@ pub(crate) trait AnySource: Send + Sync {
     fn identity(&self, project: Option<&str>) -> Result<String, Cause>;
     fn is_bounded(&self) -> bool;
     async fn open(&mut self, job: &JobContext) -> Result<(), Cause>;
+    /// Adds the first positions of the listed splits that have none.
+    fn settle(&self, positions: &mut BTreeMap<String, Bytes>) -> Result<(), Cause>;
+    fn discover_every(&self) -> Option<Duration>;
+    async fn discover(&self) -> Result<(), Cause>;
     /// Whether its batches are dealt out to all the workers. Known once it is open.
     fn is_spread(&self) -> bool;
     fn build(&self, assembly: &mut Assembly<'_>) -> Result<()>;
@@ -47,30 +55,15 @@ pub(crate) trait Feed {
 }
 
 pub(crate) struct SourceStep<S> {
-    source: S,
-    /// Each split's name and worker.
-    splits: Vec<(String, usize)>,
+    source: Arc<S>,
+    roster: Arc<Roster>,
     is_spread: bool,
 }
 
 impl<S> SourceStep<S> {
     pub fn new(source: S) -> Self {
-        Self { source, splits: Vec::new(), is_spread: false }
+        Self { source: Arc::new(source), roster: Arc::new(Roster::new(0)), is_spread: false }
     }
-}
-
-/// Gives each split, largest first, to the worker that has least.
-fn share(mut splits: Vec<Split>, workers: usize) -> Vec<(String, usize)> {
-    splits.sort_by_key(|split| Reverse(split.bytes));
-    let mut loads = vec![0; workers];
-    let place = |split: Split| {
-        let worker = (0..workers).min_by_key(|worker| loads[*worker]).unwrap_or(0);
-        loads[worker] += split.bytes.unwrap_or(0) + 1;
-        (split.name, worker)
-    };
-    let mut shared: Vec<_> = splits.into_iter().map(place).collect();
-    shared.sort();
-    shared
 }
 
 #[async_trait]
@@ -84,8 +77,28 @@ impl<S: Source> AnySource for SourceStep<S> {
     }
 
     async fn open(&mut self, job: &JobContext) -> Result<(), Cause> {
-        self.splits = share(self.source.open(job).await?, job.workers);
-        self.is_spread = !self.source.keeps_order() && self.splits.len() < job.workers;
+        let source = Arc::get_mut(&mut self.source).expect("no worker runs yet");
+        self.roster = Arc::new(Roster::new(job.workers));
+        self.roster.add(source.open(job).await?);
+        self.is_spread = !source.keeps_order() && self.roster.len() < job.workers;
+        Ok(())
+    }
+
+    fn settle(&self, positions: &mut BTreeMap<String, Bytes>) -> Result<(), Cause> {
+        for (name, _) in self.roster.since(0) {
+            if let Some(first) = self.source.first_position(&name)? {
+                positions.entry(name).or_insert(first.0);
+            }
+        }
+        Ok(())
+    }
+
+    fn discover_every(&self) -> Option<Duration> {
+        self.source.discover_every()
+    }
+
+    async fn discover(&self) -> Result<(), Cause> {
+        self.roster.add(self.source.discover().await?);
         Ok(())
     }
 
@@ -106,37 +119,39 @@ impl<S: Source> AnySource for SourceStep<S> {
         }
 
         let positions = assembly.blueprint.manifest.positions.get(&*tally.step);
-        let mut splits = Vec::new();
-        for (id, (name, worker)) in self.splits.iter().enumerate() {
-            if *worker != assembly.worker {
-                continue;
-            }
-            let context = SplitContext {
-                name,
-                job: assembly.job(),
-                waker: Waker::current(),
-                position: positions.and_then(|positions| positions.get(name)),
-                tables: assembly.tables(Some(name)),
-            };
-            let reader = self.source.reader(context).map_err(|cause| tally.failure(cause))?;
-            let (name, watermark) = (name.clone(), Timestamp::MIN);
-            splits.push(OpenSplit { id, name, reader, watermark, last_turn: 0, has_ended: false });
-        }
-        let times = assembly.split_times();
-        times.borrow_mut().resize(self.splits.len(), Timestamp::MIN);
-        assembly.feeds.push(Box::new(Readers {
-            splits,
+        let discovers = self.discover_every().is_some();
+        let mut readers = Readers {
+            source: self.source.clone(),
+            roster: self.roster.clone(),
+            known: 0,
+            unlisted: HashMap::new(),
+            discovers,
+            job: assembly.job().clone(),
+            worker: assembly.worker,
+            splits: Vec::new(),
             queue: BinaryHeap::new(),
-            times,
+            times: assembly.split_times(),
             turns: 0,
             records_read: 0,
             bytes_read: 0,
             last_batch_size: 0,
-            may_end: assembly.job().limit == ReadLimit::None,
+            may_end: assembly.job().limit == ReadLimit::None && !discovers,
             is_closed,
             tally,
             output,
-        }));
+        };
+        if discovers {
+            // A split that the source failed to list may yet be found, and must not start over.
+            let listed: HashMap<_, _> = self.roster.since(0).into_iter().collect();
+            let unlisted =
+                positions.into_iter().flatten().filter(|(name, _)| !listed.contains_key(*name));
+            readers.unlisted.extend(unlisted.map(|(name, position)| {
+                (name.clone(), (position.clone(), assembly.tables(Some(name)).clone()))
+            }));
+        }
+        readers
+            .adopt(|name| (positions.and_then(|all| all.get(name)), assembly.tables(Some(name))))?;
+        assembly.feeds.push(Box::new(readers));
         Ok(())
     }
 }
@@ -155,6 +170,15 @@ struct OpenSplit<T> {
 type Turn = Reverse<(Timestamp, Timestamp, u64, usize)>;
 
 struct Readers<T> {
+    source: Arc<dyn Source<Item = T>>,
+    roster: Arc<Roster>,
+    /// How much of the roster this worker has looked through.
+    known: usize,
+    /// What the checkpoint holds for splits that were not in the roster at the start.
+    unlisted: HashMap<String, (Bytes, StoredTables)>,
+    discovers: bool,
+    job: JobContext,
+    worker: usize,
     splits: Vec<OpenSplit<T>>,
     /// The splits that have not said that they have nothing at hand.
     queue: BinaryHeap<Turn>,
@@ -170,11 +194,44 @@ struct Readers<T> {
     output: Output<T>,
 }
 
-impl<T: Clone> Readers<T> {
+impl<T: Data> Readers<T> {
+    /// Opens this worker's share of the splits that it has not yet looked at.
+    fn adopt<'a>(
+        &mut self,
+        stored: impl Fn(&str) -> (Option<&'a Bytes>, &'a StoredTables),
+    ) -> Result<()> {
+        for (name, worker) in self.roster.since(self.known) {
+            let id = self.known;
+            self.known += 1;
+            if worker == self.worker {
+                let ((position, tables), waker) = (stored(&name), Waker::current());
+                let context = SplitContext { name: &name, job: &self.job, waker, position, tables };
+                let reader = self.tally.guard(None, |_| self.source.reader(context))?;
+                let (watermark, last_turn, has_ended) = (Timestamp::MIN, 0, false);
+                self.splits.push(OpenSplit { id, name, reader, watermark, last_turn, has_ended });
+                self.enqueue(self.splits.len() - 1);
+            }
+        }
+        Ok(())
+    }
+
+    fn adopt_discovered(&mut self) -> Result<()> {
+        if self.roster.len() > self.known {
+            let (unlisted, none) = (std::mem::take(&mut self.unlisted), StoredTables::default());
+            self.adopt(|name| match unlisted.get(name) {
+                Some((position, tables)) => (Some(position), tables),
+                None => (None, &none),
+            })?;
+            self.unlisted = unlisted;
+        }
+        Ok(())
+    }
+
     fn enqueue(&mut self, index: usize) {
         let split = &self.splits[index];
         if !split.has_ended {
-            let payload_time = self.times.borrow()[split.id];
+            let payload_time =
+                self.times.borrow().get(&split.id).copied().unwrap_or(Timestamp::MIN);
             self.queue.push(Reverse((payload_time, split.watermark, split.last_turn, index)));
         }
     }
@@ -191,6 +248,9 @@ impl<T: Clone> Readers<T> {
         let next = self.tally.guard(None, |_| split.reader.read(&mut records))?;
         self.turns += 1;
         (split.last_turn, split.has_ended) = (self.turns, next == Read::End);
+        if split.has_ended {
+            self.roster.count_ended();
+        }
 
         let Records { mut batch, bytes, duplicates, rejected } = records;
         let pushed = batch.len() as u64;
@@ -218,8 +278,9 @@ impl<T: Clone> Readers<T> {
     }
 }
 
-impl<T: Clone> Feed for Readers<T> {
+impl<T: Data> Feed for Readers<T> {
     fn read(&mut self) -> Result<Option<usize>> {
+        self.adopt_discovered()?;
         if self.queue.is_empty() {
             self.enqueue_all();
         }
@@ -232,11 +293,16 @@ impl<T: Clone> Feed for Readers<T> {
     }
 
     fn is_exhausted(&self) -> bool {
+        if self.discovers {
+            // Any worker may be given the next split, so none stops before all can.
+            return self.job.limit != ReadLimit::None && self.roster.have_all_ended();
+        }
         self.queue.is_empty() && self.splits.iter().all(|split| split.has_ended)
     }
 
     fn report(&mut self, gauges: &mut Gauges) -> Result<()> {
-        let mut report = SplitReport::default();
+        self.adopt_discovered()?;
+        let mut report = SplitReport { known: self.known, ..SplitReport::default() };
         for split in self.splits.iter_mut().filter(|split| !(split.has_ended && self.may_end)) {
             let mut progress = split.reader.progress();
             progress.idle |= split.has_ended;
@@ -296,7 +362,7 @@ impl<T: Clone> Receiver<T> for Arrival<T> {
     fn signal(&mut self, signal: &mut Signal<'_>) -> Result<()> {
         match signal {
             Signal::Splits(report) => {
-                let mut mark = Mark::new(report.ended);
+                let mut mark = Mark::new(report);
                 for (_, progress) in &report.splits {
                     match progress.idle {
                         true => mark.reach(progress.watermark),

@@ -78,13 +78,17 @@ impl<T: Data> Operator for Gather<T> {
     }
 
     fn advance(&mut self, watermarks: &[Timestamp]) -> Result<()> {
-        let mut all = SplitReport { splits: Vec::new(), ended: true };
+        let mut all = SplitReport { splits: Vec::new(), ended: true, known: 0 };
         for report in &self.reports {
             let Some(report) = report else { return Ok(()) };
             all.splits.extend_from_slice(&report.splits);
             all.ended &= report.ended;
+            all.known = report.known;
         }
-        self.output.signal(&mut Signal::Splits(&all))?;
+        // A split that only some readers have heard of is in no report yet.
+        if self.reports.iter().flatten().all(|report| report.known == all.known) {
+            self.output.signal(&mut Signal::Splits(&all))?;
+        }
         self.output.signal(&mut Signal::Watermark(watermarks[0]))
     }
 

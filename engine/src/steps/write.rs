@@ -1,11 +1,13 @@
 //! Writing: a sink's writer is fused to the steps before it, and its receipts go to the checkpoint.
 
+use std::any::Any;
 use std::marker::PhantomData;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::FutureExt;
 
-use crate::connector::{JobContext, Prepared, Sink, SinkWriter, WriterContext};
+use crate::connector::{Budget, JobContext, Permit, Prepared, Sink, SinkWriter, WriterContext};
 use crate::exec::assembly::Assembly;
 use crate::exec::chain::{Receiver, Signal};
 use crate::exec::tally::Tally;
@@ -20,13 +22,30 @@ impl<T: Element> PCollection<T> {
     }
 }
 
+/// A receipt with its type erased. It counts against the budget until it is committed.
+pub(crate) struct AnyReceipt {
+    value: Box<dyn Any + Send>,
+    permit: Permit,
+}
+
+impl AnyReceipt {
+    /// The commit takes the receipt itself, so its bytes are copied only this once.
+    fn encode<R: Data>(receipt: R, budget: &Budget) -> Result<(Bytes, Self), Cause> {
+        let bytes = codec::encoded_len(&receipt)?;
+        let (permit, mut encoded) = (budget.hold(bytes), Vec::with_capacity(bytes));
+        codec::encode_into(&mut encoded, &receipt)?;
+        Ok((encoded.into(), Self { value: Box::new(receipt), permit }))
+    }
+}
+
 /// A [`Sink`] with its element and receipt types erased.
 #[async_trait]
 pub(crate) trait AnySink: Send + Sync {
     fn identity(&self, project: Option<&str>) -> Result<String, Cause>;
     async fn open(&mut self, job: &JobContext) -> Result<(), Cause>;
     async fn begin(&self, job: &JobContext) -> Result<(), Cause>;
-    async fn commit(&self, receipt: &[u8]) -> Result<Vec<Rejection>, Cause>;
+    fn decode(&self, receipt: &[u8], budget: &Budget) -> Result<AnyReceipt, Cause>;
+    async fn commit(&self, receipt: AnyReceipt) -> Result<Vec<Rejection>, Cause>;
     fn build(&self, assembly: &mut Assembly<'_>) -> Result<()>;
 }
 
@@ -49,9 +68,14 @@ impl<T: Element, S: Sink<T>> AnySink for SinkStep<S, T> {
         self.sink.begin(job).await
     }
 
-    async fn commit(&self, receipt: &[u8]) -> Result<Vec<Rejection>, Cause> {
-        let receipt = codec::decode(receipt)?;
-        self.sink.commit(receipt).await
+    fn decode(&self, receipt: &[u8], budget: &Budget) -> Result<AnyReceipt, Cause> {
+        let value = Box::new(codec::decode::<S::Receipt>(receipt)?);
+        Ok(AnyReceipt { value, permit: budget.hold(receipt.len()) })
+    }
+
+    async fn commit(&self, receipt: AnyReceipt) -> Result<Vec<Rejection>, Cause> {
+        let AnyReceipt { value, permit: _permit } = receipt;
+        self.sink.commit(*value.downcast().expect("a receipt returns to its own sink")).await
     }
 
     fn build(&self, assembly: &mut Assembly<'_>) -> Result<()> {
@@ -59,7 +83,8 @@ impl<T: Element, S: Sink<T>> AnySink for SinkStep<S, T> {
         let mut tally = assembly.tally();
         let writer =
             tally.guard(None, |_| self.sink.writer(WriterContext { job, worker, epoch }))?;
-        assembly.attach(0, Writing { writer, rejected: Vec::new(), tally });
+        assembly
+            .attach(0, Writing { writer, rejected: Vec::new(), tally, budget: job.budget.clone() });
         Ok(())
     }
 }
@@ -68,6 +93,7 @@ struct Writing<T, R> {
     writer: Box<dyn SinkWriter<T, R>>,
     rejected: Vec<Rejection>,
     tally: Tally,
+    budget: Budget,
 }
 
 impl<T, R: Data> Receiver<T> for Writing<T, R> {
@@ -80,12 +106,12 @@ impl<T, R: Data> Receiver<T> for Writing<T, R> {
 
     fn signal(&mut self, signal: &mut Signal<'_>) -> Result<()> {
         let Signal::EndEpoch(snapshot) = signal else { return Ok(()) };
-        let step = self.tally.step.clone();
+        let (step, budget) = (self.tally.step.clone(), self.budget.clone());
         let preparing = self.tally.guard(None, |_| Ok(self.writer.prepare(snapshot.epoch)))?;
         let erased = preparing.map(move |outcome| {
             let encode = |Prepared { receipt, rows, rejected }: Prepared<R>| {
-                let receipt = receipt.map(|receipt| codec::encode(&receipt)).transpose()?;
-                Ok(Prepared { receipt: receipt.map(Into::into), rows, rejected })
+                let receipt = receipt.map(|receipt| AnyReceipt::encode(receipt, &budget));
+                Ok(Prepared { receipt: receipt.transpose()?, rows, rejected })
             };
             outcome.and_then(encode).map_err(|cause| Error::in_step(&step, cause))
         });

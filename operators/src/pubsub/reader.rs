@@ -317,6 +317,6 @@ impl Origin for Pulled {
 }
 
 fn position(shared: &Shared, message: &Message) -> String {
-    let id = message.envelope.as_ref().map_or("", |envelope| &envelope.id);
+    let id = message.envelope().map_or("", |envelope| &envelope.id);
     format!("{} message {id}", shared.client.subscription)
 }

@@ -1,8 +1,6 @@
 //! Turns a stream's reply into what the reader hands over. This is done on the I/O threads, to
 //! spare the one worker that reads.
 
-use std::sync::Arc;
-
 use tidemill_engine::{Envelope, Message, Timestamp};
 
 use super::api;
@@ -104,5 +102,5 @@ fn convert(message: api::PubsubMessage, published: Timestamp) -> Message {
         attributes: message.attributes,
         publish_time: Some(published),
     };
-    Message { payload: message.data, envelope: Some(Arc::new(envelope)) }
+    Message::with_envelope(message.data, envelope)
 }

@@ -2,6 +2,7 @@
 
 mod element_wise;
 mod jobs;
+mod staging;
 mod transcripts;
 mod watermarks;
 mod windows;

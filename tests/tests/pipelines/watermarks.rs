@@ -1,6 +1,7 @@
 //! Watermarks from payload times, over splits that idle, lag and lie.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tidemill::connector::{
     JobContext, Progress, Read, Records, Source, Split, SplitCheckpoint, SplitContext, SplitReader,
@@ -29,7 +30,8 @@ impl SplitReader<i64> for Partition {
     }
 }
 
-struct Topic(Vec<Partition>);
+#[derive(Clone, Default)]
+struct Topic(Arc<Mutex<Vec<Partition>>>);
 
 #[async_trait]
 impl Source for Topic {
@@ -48,17 +50,26 @@ impl Source for Topic {
     }
 
     async fn open(&mut self, _: &JobContext) -> Result<Vec<Split>, Cause> {
-        Ok((0..self.0.len()).map(|index| Split { name: index.to_string(), bytes: None }).collect())
+        self.discover().await
+    }
+
+    fn discover_every(&self) -> Option<Duration> {
+        Some(millis(1))
+    }
+
+    async fn discover(&self) -> Result<Vec<Split>, Cause> {
+        let partitions = 0..self.0.lock().unwrap().len();
+        Ok(partitions.map(|index| Split { name: index.to_string(), bytes: None }).collect())
     }
 
     fn reader(&self, split: SplitContext<'_>) -> Result<Box<dyn SplitReader<i64>>, Cause> {
-        Ok(Box::new(self.0[split.name.parse::<usize>()?].clone()))
+        Ok(Box::new(self.0.lock().unwrap()[split.name.parse::<usize>()?].clone()))
     }
 }
 
 struct Counting {
     test: TestPipeline,
-    partitions: Vec<Partition>,
+    topic: Topic,
     counts: Watch<((), u64)>,
 }
 
@@ -69,14 +80,15 @@ const BEHIND: (bool, u64) = (false, 1000);
 impl Counting {
     fn new(partitions: usize) -> Self {
         let test = TestPipeline::new().workers(3);
-        let partitions: Vec<_> = (0..partitions).map(|_| Partition::default()).collect();
-        let timed = test.read("Read", Topic(partitions.clone())).event_time(
+        let topic = Topic::default();
+        topic.0.lock().unwrap().resize_with(partitions, Partition::default);
+        let timed = test.read("Read", topic.clone()).event_time(
             "Time",
             |time| at(*time),
             max_delay(millis(0)),
         );
         let keyed = timed.window(Fixed::of(minutes(1))).map("Key", |_| ((), ()));
-        Self { counts: test.watch(&keyed.combine_per_key("Count", Count)), test, partitions }
+        Self { counts: test.watch(&keyed.combine_per_key("Count", Count)), test, topic }
     }
 
     /// One step, in which a partition gives records and says how it stands.
@@ -87,7 +99,8 @@ impl Counting {
         (idle, backlog): (bool, u64),
     ) {
         let progress = Progress { idle, backlog_bytes: Some(backlog), ..Progress::default() };
-        *self.partitions[partition].0.lock().unwrap() = (times.into_iter().collect(), progress);
+        *self.topic.0.lock().unwrap()[partition].0.lock().unwrap() =
+            (times.into_iter().collect(), progress);
         self.test.advance_clock(millis(1));
     }
 }
@@ -106,6 +119,19 @@ fn a_partition_that_never_held_a_record_holds_windows_only_until_it_is_idle() {
     job.send(2, [30_000, 62_000], FLOWING);
     [0, 1, 3].into_iter().for_each(|partition| job.send(partition, [200_000], FLOWING));
     assert_eq!((job.counts.values().len(), job.test.ledger().late), (1, 1));
+}
+
+#[test]
+fn a_partition_found_while_running_holds_windows_until_it_is_read() {
+    let job = Counting::new(1);
+    job.send(0, [10], FLOWING);
+    // It goes to another worker, whose last word was that it had nothing to hold.
+    job.topic.0.lock().unwrap().push(Partition::default());
+    job.send(0, [61_000], FLOWING);
+    job.counts.assert_empty();
+    job.send(1, [20, 62_000], FLOWING);
+    job.counts.assert_values([((), 2)]);
+    assert_eq!(job.test.ledger().late, 0);
 }
 
 #[test]

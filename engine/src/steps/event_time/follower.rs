@@ -132,8 +132,8 @@ impl Follower {
                 times().rev().take(WITNESSES).fold(seen.latest, Ord::min).max(seen.witnessed);
         }
         // Small batches may never be witnessed, and must not keep the other splits waiting.
-        self.times.borrow_mut()[split] =
-            if tags.len() >= WITNESSES { seen.witnessed } else { seen.latest };
+        let reached = if tags.len() >= WITNESSES { seen.witnessed } else { seen.latest };
+        self.times.borrow_mut().insert(split, reached);
         if seen.latest > self.latest {
             (self.latest, self.latest_rose_at) = (seen.latest, Instant::now());
         }
@@ -156,8 +156,7 @@ impl Follower {
     }
 
     pub fn mark(&mut self, report: &SplitReport) -> Mark {
-        let (mut mark, delay, ceiling) =
-            (Mark::new(report.ended), self.policy.delay, self.ceiling());
+        let (mut mark, delay, ceiling) = (Mark::new(report), self.policy.delay, self.ceiling());
         let mut is_caught_up = true;
         for (split, progress) in &report.splits {
             let Progress { idle, idle_time, disorder, backlog_bytes, .. } = *progress;

@@ -17,7 +17,7 @@ fn a_message_comes_with_its_envelope_and_its_publish_time() {
     let id = rig.service().publish(TOPIC, message.publish_time(published)).unwrap();
     let job = rig.start_with(rig.source(), |messages| {
         messages.map_windowed("Show", |message, moment| {
-            let envelope = message.envelope.unwrap();
+            let envelope = message.envelope().unwrap();
             assert_eq!(envelope.publish_time, Some(moment.timestamp));
             let (key, attributes) = (envelope.key.as_ref().unwrap(), &envelope.attributes);
             format!(
