@@ -21,6 +21,17 @@ pub trait CombineFn<V>: Send + Sync + 'static {
     fn merge(&self, accumulator: &mut Self::Accumulator, other: Self::Accumulator);
     /// The result. An error, such as an overflow, ends the job.
     fn extract(&self, accumulator: Self::Accumulator) -> Result<Self::Output, Cause>;
+
+    /// What its accumulators mean, such as `the 3 largest`. A job refuses state that was made
+    /// under another description, so include each parameter that shapes an accumulator.
+    fn description(&self) -> String {
+        "values".to_owned()
+    }
+
+    /// Says what is wrong with its parameters, if anything is.
+    fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 macro_rules! tuple_combine {
@@ -47,6 +58,15 @@ macro_rules! tuple_combine {
             #[inline]
             fn extract(&self, accumulator: Self::Accumulator) -> Result<Self::Output, Cause> {
                 Ok(($(self.$index.extract(accumulator.$index)?,)+))
+            }
+
+            fn description(&self) -> String {
+                format!("({})", [$(self.$index.description()),+].join(", "))
+            }
+
+            fn check(&self) -> Result<(), String> {
+                $(self.$index.check()?;)+
+                Ok(())
             }
         }
     };

@@ -1,7 +1,17 @@
 //! The standard transforms, each thin over the engine's own steps.
 
 mod create;
+mod per_key;
+mod project;
+mod reduce;
+mod sketches;
+mod top;
 mod totals;
 
 pub use create::Create;
-pub use totals::{Count, Sum, Summand};
+pub use per_key::{CountPerElement, PerKey};
+pub use project::{Project, project};
+pub use reduce::{Latest, Max, Min, Reduce, reduce};
+pub use sketches::{ApproximateDistinct, ApproximateQuantiles};
+pub use top::{Sample, Top};
+pub use totals::{Count, CountDistinct, Mean, Sum, Summand};

@@ -173,7 +173,7 @@ fn a_record_behind_an_earlier_run_s_watermark_is_a_late_dead_letter() {
     assert!(run(folder, second, false).unwrap_err().to_string().contains("--fresh"));
     let other_windows = run(folder, Fixed::of(seconds(2)), false).unwrap_err().to_string();
     assert!(other_windows.contains(
-        "\"Count\" combines in fixed windows of 1s, and here it combines in fixed windows of 2s"
+        "\"Count\" combines a count in fixed windows of 1s, and here it combines a count in fixed windows of 2s"
     ));
 }
 

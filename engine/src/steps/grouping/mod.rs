@@ -73,35 +73,29 @@ impl<K: Key, V: Data> PCollection<(K, V)> {
             && strategy.timestamps() == TimestampCombiner::EndOfWindow;
         let slicer = Slicer::of(&strategy, assigns).filter(|_| is_blind);
         let fires_once = slicer.is_some() && strategy.lateness().is_zero();
+        if let Err(problem) = combine.check() {
+            self.refuse(name, problem);
+        }
+        let manner = if fires_once { "" } else { " by pane" };
+        let verb = format!("combines {}{manner}", combine.description());
         let combine = Arc::new(combine);
-        self.grouped(
-            name,
-            if fires_once { "combines" } else { "combines by pane" },
-            move |assembly| {
-                match &slicer {
-                    Some(slicer) => {
-                        Lift::<K, V, C>::attach(assembly, combine.clone(), slicer.clone())
-                    }
-                    None => {
-                        ByKey::attach(assembly, 0, Contribution::<K, V, C::Accumulator>::Elements)
-                    }
+        self.grouped(name, &verb, move |assembly| {
+            match &slicer {
+                Some(slicer) => Lift::<K, V, C>::attach(assembly, combine.clone(), slicer.clone()),
+                None => ByKey::attach(assembly, 0, Contribution::<K, V, C::Accumulator>::Elements),
+            }
+            match slicer.as_ref().filter(|_| fires_once) {
+                Some(slicer) => {
+                    Tables::<K, V, C>::host(assembly, combine.clone(), &strategy, slicer.clone())
                 }
-                match slicer.as_ref().filter(|_| fires_once) {
-                    Some(slicer) => Tables::<K, V, C>::host(
-                        assembly,
-                        combine.clone(),
-                        &strategy,
-                        slicer.clone(),
-                    ),
-                    None => General::<K, V, _>::host(
-                        assembly,
-                        Combining(combine.clone()),
-                        &strategy,
-                        assigns,
-                    ),
-                }
-            },
-        )
+                None => General::<K, V, _>::host(
+                    assembly,
+                    Combining(combine.clone()),
+                    &strategy,
+                    assigns,
+                ),
+            }
+        })
     }
 
     /// Like [`group_by_key`](Self::group_by_key), and also gives the elements that were too late,
