@@ -48,7 +48,15 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Shipment<T> {
         let (tags, traces): (Vec<Tag>, Vec<Trace>) = (0..).zip(tags).map(split_up).unzip();
         let panes =
             panes.into_iter().map(|(start, end, pane)| (Window::new(time(start), time(end)), pane));
-        let labels = Labels { tags, panes: panes.collect(), origin: Some(Arc::new(traces)), split };
+        let origin_bytes =
+            traces.iter().flat_map(|trace| &trace.payload).map(|kept| kept.len()).sum();
+        let labels = Labels {
+            tags,
+            panes: panes.collect(),
+            origin: Some(Arc::new(traces)),
+            origin_bytes,
+            split,
+        };
         Ok(Self { batch: Batch { values, labels }, traced_before: Timestamp::MIN })
     }
 }

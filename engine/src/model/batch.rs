@@ -21,6 +21,8 @@ pub(crate) struct Labels {
     pub panes: Vec<(Window, Pane)>,
     /// What the tags' `record` points into. `None` after a grouping.
     pub origin: Option<Arc<dyn Origin>>,
+    /// The size of the read that `origin` keeps in memory.
+    pub origin_bytes: usize,
     /// The split that all these elements were read from. It means nothing after a keyed shuffle.
     pub split: Option<SplitId>,
 }
@@ -49,7 +51,7 @@ impl Labels {
     /// A batch that can take some of these elements with their tags as they are.
     pub fn empty_batch<T>(&self, capacity: usize) -> Batch<T> {
         let (panes, origin) = (self.panes.clone(), self.origin.clone());
-        let labels = Self { tags: Vec::with_capacity(capacity), panes, origin, split: self.split };
+        let labels = Self { tags: Vec::with_capacity(capacity), panes, origin, ..*self };
         Batch { values: Vec::with_capacity(capacity), labels }
     }
 
@@ -93,6 +95,12 @@ impl<T> Batch<T> {
     pub(crate) fn push_tagged(&mut self, value: T, tag: Tag) {
         self.labels.tags.push(tag);
         self.values.push(value);
+    }
+
+    /// How many bytes of the source stay in memory while any one [`provenance`](Self::provenance)
+    /// of this batch is kept. After a filter it can be far more than the elements' own size.
+    pub fn provenance_bytes(&self) -> usize {
+        self.labels.origin.as_ref().map_or(0, |_| self.labels.origin_bytes)
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -268,6 +268,7 @@ impl<T: Data> Readers<T> {
         rejected.into_iter().for_each(|rejection| self.tally.reject(rejection));
         self.last_batch_size = batch.len() + batch.len() / 8;
         batch.labels.split = Some(split.id);
+        batch.labels.origin_bytes = bytes;
         self.output.push(batch)?;
 
         if next == Read::More {
