@@ -1,6 +1,8 @@
 //! What Tidemill's pipelines are made of: JSON, expressions, standard transforms, and one folder
 //! for each connector. Connectors use only the engine's public API, as a user's own would.
 
+#[cfg(feature = "bigquery")]
+pub mod bigquery;
 pub mod expr;
 pub mod file;
 #[cfg(feature = "google")]
@@ -8,4 +10,7 @@ pub mod google;
 pub mod json;
 #[cfg(feature = "pubsub")]
 pub mod pubsub;
+pub mod rows;
+#[cfg(feature = "google")]
+mod settings;
 pub mod transforms;

@@ -47,7 +47,7 @@ impl<'de> Deserialize<'de> for Json {
     }
 }
 
-fn check_object(payload: &[u8]) -> Result<&[u8], BadJson> {
+pub(crate) fn check_object(payload: &[u8]) -> Result<&[u8], BadJson> {
     let text = as_text(payload)?.as_bytes();
     let mut parser = Jiter::new(text);
     let first = parser.peek().map_err(BadJson::malformed)?;

@@ -1,48 +1,22 @@
 //! The source's settings, each declared once for Rust, the command line and job files.
 
-use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
 use humantime::{format_duration, parse_duration};
-use serde::{Deserialize, Deserializer, de};
 use tidemill_engine::{BadSetting, days, millis, minutes, seconds};
 
 use super::PubSubSource;
 use super::flow::Load;
 use crate::google::{Credentials, Endpoint};
-
-/// Makes each setting a field of [`Options`] and a method of [`PubSubSource`].
-macro_rules! settings {
-    ($($(#[doc = $doc:literal])+ #[arg $flag:tt] $(#[serde $key:tt])?
-       $field:ident: $type:ty => $method:ident($argument:ty);)+) => {
-        /// A Pub/Sub source's settings, as flags or as job-file keys of the same names.
-        #[derive(Debug, Clone, Default, PartialEq, clap::Args, Deserialize)]
-        #[command(next_help_heading = "Pub/Sub", about = None, long_about = None)]
-        #[group(id = "pubsub")]
-        #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-        #[non_exhaustive]
-        pub struct Options {
-            $($(#[doc = $doc])+ #[arg(long)] #[arg $flag] $(#[serde $key])? pub $field: Option<$type>,)+
-        }
-
-        impl PubSubSource {
-            $($(#[doc = $doc])+
-            pub fn $method(mut self, value: $argument) -> Self {
-                self.options.$field = Some(value.into());
-                self
-            })+
-
-            /// Takes the settings that `options` gives, and keeps the others.
-            pub fn options(mut self, options: Options) -> Self {
-                $(self.options.$field = options.$field.or(self.options.$field);)+
-                self
-            }
-        }
-    };
-}
+use crate::settings::{duration, parsed, settings};
 
 settings! {
+    /// A Pub/Sub source's settings, as flags or as job-file keys of the same names.
+    #[command(next_help_heading = "Pub/Sub")]
+    #[group(id = "pubsub")]
+    pub struct Options for PubSubSource;
+
     /// The attribute that identifies a message, so that a publisher's repeats are dropped too.
     /// A message without it goes by its Pub/Sub id.
     #[arg(value_name = "NAME")]
@@ -126,16 +100,6 @@ impl FromStr for IdleAfter {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text == "off" { Ok(Self::Off) } else { parse_duration(text).map(Self::Silence) }
     }
-}
-
-fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
-    text: D,
-) -> Result<Option<T>, D::Error> {
-    String::deserialize(text)?.parse().map(Some).map_err(de::Error::custom)
-}
-
-fn duration<'de, D: Deserializer<'de>>(text: D) -> Result<Option<Duration>, D::Error> {
-    Ok(parsed::<D, humantime::Duration>(text)?.map(Duration::from))
 }
 
 /// [`Options`] checked, with the defaults filled in.

@@ -18,6 +18,8 @@ use tidemill_operators::pubsub::{self, Credentials, PubSubSource};
 use tidemill_sandbox::Sandbox;
 use tidemill_sandbox::pubsub::{self as service, Counts, EventKind, PubSub, Settings};
 
+pub use crate::support::{each, wait_for};
+
 pub const TOPIC: &str = "projects/shop/topics/orders";
 pub const SUBSCRIPTION: &str = "projects/shop/subscriptions/loader";
 
@@ -134,27 +136,6 @@ pub fn numbered(number: u64) -> service::Message {
 
 pub fn text(message: &Message) -> String {
     String::from_utf8_lossy(&message.payload).into_owned()
-}
-
-pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < seconds(90), "gave up waiting for {what}");
-        std::thread::sleep(millis(5));
-    }
-}
-
-/// Runs the cases side by side, since they mostly wait. A failure names its case as the thread.
-pub fn each<T: std::fmt::Debug + Send>(
-    cases: impl IntoIterator<Item = T>,
-    test: impl Fn(T) + Sync,
-) {
-    std::thread::scope(|scope| {
-        for case in cases {
-            let thread = std::thread::Builder::new().name(format!("{case:?}"));
-            thread.spawn_scoped(scope, || test(case)).unwrap();
-        }
-    });
 }
 
 /// A sink whose receipts are the rows themselves.

@@ -1,0 +1,256 @@
+//! The REST calls: tables, datasets and the two statements of the write dispositions.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use reqwest::{Client, Method, RequestBuilder, StatusCode, Url};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tidemill_engine::connector::Backoff;
+use tidemill_engine::{Cause, seconds, with_causes};
+use tokio::sync::Semaphore;
+
+use super::names::TableName;
+use super::schema::{Field, Schema};
+use super::settings::Settings;
+use crate::google::{self, Auth};
+
+/// Keeps a job with many tables near BigQuery's 100 requests a second.
+const CALLS_AT_ONCE: usize = 8;
+
+pub(super) struct Rest {
+    client: Client,
+    base: Url,
+    auth: Auth,
+    calls: Semaphore,
+    /// Before the job runs a denial is a mistake to report. Afterwards it is an outage.
+    pub outwaits_denials: AtomicBool,
+}
+
+/// What `tables.get` says.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct TableResource {
+    pub schema: Schema,
+    pub etag: Option<String>,
+    pub creation_time: Value,
+    pub labels: Option<HashMap<String, Value>>,
+    pub num_rows: Value,
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+}
+
+/// An answer that trying again would not change.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action}: {message} ({status})")]
+pub(super) struct Refusal {
+    action: String,
+    pub status: StatusCode,
+    message: String,
+}
+
+struct Failure {
+    status: StatusCode,
+    reason: String,
+    message: String,
+}
+
+impl Failure {
+    fn new(status: StatusCode, message: String) -> Self {
+        Self { status, reason: String::new(), message }
+    }
+}
+
+impl Rest {
+    pub fn new(settings: &Settings, auth: Auth) -> Result<Self, Cause> {
+        let mut client = Client::builder()
+            .user_agent(concat!("tidemill/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(settings.timeout);
+        if settings.rest.is_plaintext() {
+            client = client.no_proxy().tls_certs_only([]);
+        }
+        Ok(Self {
+            client: client.build()?,
+            base: format!("{}/bigquery/v2/projects", settings.rest).parse()?,
+            auth,
+            calls: Semaphore::new(CALLS_AT_ONCE),
+            outwaits_denials: AtomicBool::new(false),
+        })
+    }
+
+    pub async fn table(&self, name: &TableName) -> Result<Option<TableResource>, Cause> {
+        let request =
+            self.request(Method::GET, name, &["datasets", &name.dataset, "tables", &name.table]);
+        let table =
+            unless(StatusCode::NOT_FOUND, self.call(format!("read table {name}"), request).await)?;
+        Ok(table.map(serde_json::from_value).transpose()?)
+    }
+
+    pub async fn has_dataset(&self, name: &TableName) -> Result<bool, Refusal> {
+        let request = self.request(Method::GET, name, &["datasets", &name.dataset]);
+        let action = format!("read dataset {}:{}", name.project, name.dataset);
+        Ok(unless(StatusCode::NOT_FOUND, self.call(action, request).await)?.is_some())
+    }
+
+    /// Creates the table, and its dataset if need be. Losing a race to do so is no failure.
+    pub async fn create(
+        &self,
+        name: &TableName,
+        mut table: Value,
+        location: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let TableName { project, dataset, .. } = name;
+        if !self.has_dataset(name).await? {
+            let mut body =
+                json!({"datasetReference": {"projectId": project, "datasetId": dataset}});
+            if let Some(location) = location {
+                body["location"] = json!(location);
+            }
+            let request = self.request(Method::POST, name, &["datasets"]).json(&body);
+            let made = self.call(format!("create dataset {project}:{dataset}"), request).await;
+            if let Some(made) = unless(StatusCode::CONFLICT, made)? {
+                let location = made["location"].as_str().unwrap_or("the default location");
+                tracing::info!("created dataset {project}:{dataset} in {location}");
+            }
+        }
+        table["tableReference"] =
+            json!({"projectId": project, "datasetId": dataset, "tableId": name.table});
+        let request =
+            self.request(Method::POST, name, &["datasets", dataset, "tables"]).json(&table);
+        if unless(StatusCode::CONFLICT, self.call(format!("create table {name}"), request).await)?
+            .is_some()
+        {
+            tracing::info!("created table {name}");
+        }
+        Ok(())
+    }
+
+    /// Replaces the columns, and says whether the table was still as `etag` had it.
+    pub async fn patch(
+        &self,
+        name: &TableName,
+        fields: &[Field],
+        etag: Option<&str>,
+    ) -> Result<bool, Refusal> {
+        let mut request =
+            self.request(Method::PATCH, name, &["datasets", &name.dataset, "tables", &name.table]);
+        if let Some(etag) = etag {
+            request = request.header(http::header::IF_MATCH, etag);
+        }
+        let request = request.json(&json!({"schema": {"fields": fields}}));
+        let outcome = self.call(format!("add columns to {name}"), request).await;
+        Ok(unless(StatusCode::PRECONDITION_FAILED, outcome)?.is_some())
+    }
+
+    /// Runs a statement in the table's project, and says whether it gave any row.
+    pub async fn query(&self, name: &TableName, statement: &str) -> Result<bool, Refusal> {
+        // The id keeps a request that is sent again from running again, after rows have landed.
+        let id = format!("{:032x}", rand::random::<u128>());
+        let body = json!({"query": statement, "useLegacySql": false, "requestId": id});
+        let mut request = self.request(Method::POST, name, &["queries"]).json(&body);
+        let mut backoff = Backoff::new(format!("finish {statement}"));
+        loop {
+            let reply = self.call(format!("run {statement}"), request).await?;
+            if reply["jobComplete"] != false {
+                return Ok(reply["rows"].as_array().is_some_and(|rows| !rows.is_empty()));
+            }
+            backoff.wait("it is still running").await;
+            let job = &reply["jobReference"];
+            request = self.request(
+                Method::GET,
+                name,
+                &["queries", job["jobId"].as_str().unwrap_or_default()],
+            );
+            if let Some(location) = job["location"].as_str() {
+                request = request.query(&[("location", location)]);
+            }
+        }
+    }
+
+    fn request(&self, method: Method, name: &TableName, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        url.path_segments_mut().expect("an HTTP URL has a path").push(&name.project).extend(path);
+        self.client.request(method, url)
+    }
+
+    async fn call(&self, action: String, request: RequestBuilder) -> Result<Value, Refusal> {
+        let mut backoff = Backoff::new(&action);
+        loop {
+            let Failure { status, reason, mut message } = match self.try_call(&request).await {
+                Ok(reply) => {
+                    backoff.reset();
+                    return Ok(reply);
+                }
+                Err(failure) => failure,
+            };
+            let pause = match (status.as_u16(), reason.as_str()) {
+                (429, _) | (_, "rateLimitExceeded") => seconds(1),
+                (_, "quotaExceeded") => seconds(30),
+                (408 | 500 | 502.., _) | (_, "backendError" | "internalError") => Duration::ZERO,
+                (401 | 403, _) if self.outwaits_denials.load(Ordering::Relaxed) => {
+                    self.auth.refresh();
+                    Duration::ZERO
+                }
+                (code, _) => {
+                    if matches!(code, 401 | 403) {
+                        message += &format!(
+                            "; the job runs with {}: give an account the role BigQuery Data Editor, and name its key with --bigquery-credentials",
+                            self.auth
+                        );
+                    }
+                    return Err(Refusal { action, status, message });
+                }
+            };
+            backoff.wait_at_least(pause, format!("{message} ({status})")).await;
+        }
+    }
+
+    async fn try_call(&self, request: &RequestBuilder) -> Result<Value, Failure> {
+        let unreachable = |error: reqwest::Error| {
+            Failure::new(StatusCode::SERVICE_UNAVAILABLE, with_causes(&error))
+        };
+        let headers = self.auth.headers().await.map_err(|status| {
+            let is_transient = google::is_transient(&status);
+            let code = if is_transient {
+                StatusCode::SERVICE_UNAVAILABLE
+            } else {
+                StatusCode::UNAUTHORIZED
+            };
+            Failure::new(code, status.message().to_owned())
+        })?;
+        let unusable =
+            || Failure::new(StatusCode::BAD_REQUEST, "the request cannot be built".to_owned());
+        let request = request.try_clone().ok_or_else(unusable)?.headers(headers);
+        let _turn = self.calls.acquire().await;
+        let response = request.send().await.map_err(unreachable)?;
+        let status = response.status();
+        let body = serde_json::from_slice::<Value>(&response.bytes().await.map_err(unreachable)?);
+        match body {
+            Ok(reply) if status.is_success() => Ok(reply),
+            Ok(reply) => {
+                let text = |pointer| {
+                    reply.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned()
+                };
+                Err(Failure {
+                    status,
+                    reason: text("/error/errors/0/reason"),
+                    message: text("/error/message"),
+                })
+            }
+            Err(_) => Err(Failure::new(
+                status,
+                "the reply is not JSON; check --bigquery-endpoint".to_owned(),
+            )),
+        }
+    }
+}
+
+/// `None` for a refusal that was expected.
+fn unless(expected: StatusCode, outcome: Result<Value, Refusal>) -> Result<Option<Value>, Refusal> {
+    match outcome {
+        Err(refusal) if refusal.status == expected => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,188 @@
+//! The sink: its builder, its start, and its commit.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tidemill_engine::connector::{JobContext, Sink, SinkWriter, WriterContext, async_trait};
+use tidemill_engine::{BadSetting, Cause, Element, Rejection};
+
+use super::service::{Flush, Service};
+use super::settings::Settings;
+use super::table::Table;
+use super::writer::{Choose, Tables, Writer};
+use super::{NewFields, Options, SchemaOptions, WriteDisposition};
+
+const FLUSHES_AT_ONCE: usize = 32;
+
+/// Appends elements to BigQuery. [`table`](super::table) and [`tables`](super::tables) make one.
+///
+/// A [`Message`](tidemill_engine::Message) or a [`Json`](crate::json::Json) is taken as the JSON
+/// text of a row. Any other element is serialised.
+#[must_use]
+pub struct BigQuerySink<Choice = ByAddress> {
+    address: String,
+    choice: Choice,
+    pub(super) options: Options,
+    columns: SchemaOptions,
+    opened: Option<Arc<Tables>>,
+}
+
+/// Marks a sink whose address says which table each row goes to.
+pub struct ByAddress;
+
+/// Marks a sink that asks a closure which table each `T` goes to.
+pub struct ByClosure<T>(pub(super) Choose<T>);
+
+/// One of [`ByAddress`] and [`ByClosure`].
+pub trait TableChoice<T>: Send + Sync + 'static {
+    fn closure(&self) -> Option<Choose<T>>;
+}
+
+impl<T> TableChoice<T> for ByAddress {
+    fn closure(&self) -> Option<Choose<T>> {
+        None
+    }
+}
+
+impl<T: 'static> TableChoice<T> for ByClosure<T> {
+    fn closure(&self) -> Option<Choose<T>> {
+        Some(self.0.clone())
+    }
+}
+
+/// What a checkpoint keeps of an epoch's rows: how far to flush each stream.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Receipt {
+    pub(super) flushes: Vec<Flush>,
+}
+
+impl<Choice> BigQuerySink<Choice> {
+    pub(super) fn new(address: String, choice: Choice) -> Self {
+        let (options, columns) = Default::default();
+        Self { address, choice, options, columns, opened: None }
+    }
+
+    /// The columns: `id:STRING, amount:NUMERIC`, BigQuery's JSON form, or `@FILE.json`.
+    /// Default: the table's own, or inferred from the records if there is no table.
+    pub fn schema(mut self, schema: impl Into<String>) -> Self {
+        self.columns.schema = Some(schema.into());
+        self
+    }
+
+    /// What to do with a field that has no column. Default: add one if the table's columns
+    /// were inferred, and otherwise reject the record.
+    pub fn new_fields(mut self, rule: NewFields) -> Self {
+        self.columns.new_fields = Some(rule);
+        self
+    }
+
+    /// Takes the settings that `options` gives, and keeps the others.
+    pub fn schema_options(mut self, options: SchemaOptions) -> Self {
+        self.columns.schema = options.schema.or(self.columns.schema);
+        self.columns.new_fields = options.new_fields.or(self.columns.new_fields);
+        self
+    }
+
+    fn settings<T>(&self, project: Option<&str>) -> Result<Settings, BadSetting>
+    where
+        Choice: TableChoice<T>,
+    {
+        Settings::check(
+            &self.address,
+            self.choice.closure().is_some(),
+            &self.options,
+            &self.columns,
+            project,
+        )
+    }
+
+    fn opened(&self) -> Result<&Arc<Tables>, Cause> {
+        Ok(self.opened.as_ref().ok_or("the sink has not been opened")?)
+    }
+}
+
+#[async_trait]
+impl<T: Serialize + Element, Choice: TableChoice<T>> Sink<T> for BigQuerySink<Choice> {
+    type Receipt = Receipt;
+
+    fn identity(&self, project: Option<&str>) -> Result<String, Cause> {
+        Ok(self.settings(project)?.identity())
+    }
+
+    async fn open(&mut self, job: &JobContext) -> Result<(), Cause> {
+        self.opened = Some(open(self.settings(job.project.as_deref())?, job).await?);
+        Ok(())
+    }
+
+    async fn begin(&self, job: &JobContext) -> Result<(), Cause> {
+        begin(self.opened()?, job.is_new).await
+    }
+
+    fn writer(&self, context: WriterContext<'_>) -> Result<Box<dyn SinkWriter<T, Receipt>>, Cause> {
+        Ok(Box::new(Writer::new(self.opened()?.clone(), context.worker, self.choice.closure())))
+    }
+
+    async fn commit(&self, receipt: Receipt) -> Result<Vec<Rejection>, Cause> {
+        commit(&self.opened()?.service, receipt).await.map(|()| Vec::new())
+    }
+}
+
+async fn open(settings: Settings, job: &JobContext) -> Result<Arc<Tables>, Cause> {
+    let tables = Tables::new(Service::connect(settings, job).await?);
+    let Service { settings, rest, .. } = &*tables.service;
+    let (target, name) = (&settings.target, &settings.target.name);
+    if !target.is_chosen {
+        let table = tables.get(name.clone())?;
+        if table.inspect().await?.is_none() && !settings.may_create() {
+            return Err(table.absence().into());
+        }
+    } else if !rest.has_dataset(name).await? && target.has_one_dataset() && !settings.may_create() {
+        let dataset = format!("{}:{}", name.project, name.dataset);
+        return Err(format!("dataset {dataset} does not exist; create it, or use --create-disposition CREATE_IF_NEEDED").into());
+    }
+    Ok(tables)
+}
+
+async fn begin(tables: &Tables, is_new: bool) -> Result<(), Cause> {
+    let Service { settings, rest, .. } = &*tables.service;
+    if !settings.target.is_chosen {
+        let table = tables.get(settings.target.name.clone())?;
+        if is_new {
+            dispose(&table).await?;
+        }
+        table.refresh(Instant::now()).await?;
+    }
+    rest.outwaits_denials.store(true, Ordering::Relaxed);
+    Ok(())
+}
+
+/// Applies the write disposition to the rows that are there already.
+async fn dispose(table: &Table) -> Result<(), Cause> {
+    let (Service { settings, rest, .. }, name) = (&*table.service, &table.name);
+    let disposition = settings.options.write_disposition.unwrap_or_default();
+    if disposition == WriteDisposition::Append {
+        return Ok(());
+    }
+    let Some(resource) = rest.table(name).await? else { return Ok(()) };
+    if disposition == WriteDisposition::Truncate {
+        rest.query(name, &format!("TRUNCATE TABLE {}", name.quoted())).await?;
+        tracing::info!("deleted the rows of {name}, as WRITE_TRUNCATE asks");
+        return Ok(());
+    }
+    // The count leaves out rows that were streamed lately.
+    let has_counted_rows = resource.num_rows.as_str().is_some_and(|count| count != "0");
+    if has_counted_rows
+        || rest.query(name, &format!("SELECT 1 FROM {} LIMIT 1", name.quoted())).await?
+    {
+        return Err(format!("table {name} has rows, which WRITE_EMPTY forbids; use --write-disposition WRITE_APPEND or WRITE_TRUNCATE").into());
+    }
+    Ok(())
+}
+
+async fn commit(service: &Service, receipt: Receipt) -> Result<(), Cause> {
+    let flushes = stream::iter(receipt.flushes).map(|flush| service.flush(flush));
+    flushes.buffer_unordered(FLUSHES_AT_ONCE).try_collect().await
+}

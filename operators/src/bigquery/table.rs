@@ -1,0 +1,214 @@
+//! What is known of one table, and the one place where it is created or given columns.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+use reqwest::StatusCode;
+use serde_json::{Value, json};
+use tidemill_engine::connector::Backoff;
+use tidemill_engine::{Cause, millis};
+
+use super::encode::Layout;
+use super::names::TableName;
+use super::rest::TableResource;
+use super::schema::{self, Field, Type};
+use super::service::Service;
+use super::{NewFields, infer};
+use crate::rows::shape::Shape;
+
+/// The label on a table whose columns were inferred, and so may be added to.
+const INFERRED_LABEL: (&str, &str) = ("tidemill-schema", "inferred");
+/// The least time between two readings of one table's schema.
+const RECHECK_EVERY: Duration = millis(250);
+const MOST_REPORTED_FIELDS: usize = 100;
+
+pub(super) struct Table {
+    pub name: TableName,
+    pub service: Arc<Service>,
+    current: RwLock<Option<Arc<Version>>>,
+    /// Fields that rows have brought. Whoever reads the schema next adds them all in one change.
+    wanted: Mutex<Shape>,
+    /// When the last reading began. It is locked for the whole of a reading.
+    read_at: tokio::sync::Mutex<Option<Instant>>,
+    reported: Mutex<BTreeSet<String>>,
+}
+
+/// A table as it was at some time. While nothing changes, the same `Arc` stands for it.
+pub(super) struct Version {
+    pub layout: Arc<Layout>,
+    pub new_fields: NewFields,
+    /// Tells a table from one of the same name that replaced it.
+    pub created: Value,
+    fields: Vec<Field>,
+}
+
+impl Table {
+    pub fn new(name: TableName, service: Arc<Service>) -> Arc<Self> {
+        let (current, wanted, read_at, reported) = Default::default();
+        Arc::new(Self { name, service, current, wanted, read_at, reported })
+    }
+
+    /// `None` if the table is absent or has not been read yet.
+    pub fn current(&self) -> Option<Arc<Version>> {
+        self.current.read().clone()
+    }
+
+    pub fn is_at(&self, version: &Arc<Version>) -> bool {
+        self.current.read().as_ref().is_some_and(|current| Arc::ptr_eq(current, version))
+    }
+
+    /// Lets `observe` ask for columns at the next [`refresh`](Self::refresh), if any may be added.
+    pub fn want(&self, observe: impl FnOnce(&mut Shape)) {
+        if self.current().is_none_or(|version| version.new_fields == NewFields::Add) {
+            observe(&mut self.wanted.lock());
+        }
+    }
+
+    /// Logs each field that is left out, once.
+    pub fn report_ignored<'a>(&self, fields: impl Iterator<Item = &'a String>) {
+        for field in fields {
+            let mut reported = self.reported.lock();
+            if reported.len() < MOST_REPORTED_FIELDS && !reported.contains(field) {
+                tracing::warn!("ignoring field {field:?}, which has no column in {}", self.name);
+                reported.insert(field.clone());
+            }
+        }
+    }
+
+    /// Checks, and changes nothing. It gives the table, if there is one.
+    pub async fn inspect(&self) -> Result<Option<TableResource>, Cause> {
+        let table = self.service.rest.table(&self.name).await?;
+        table.as_ref().map(|table| self.with_given_columns(table)).transpose()?;
+        Ok(table)
+    }
+
+    pub fn absence(&self) -> String {
+        match self.service.settings.may_create() {
+            true => format!(
+                "table {} does not exist, and the record has no value to infer a column from",
+                self.name
+            ),
+            false => format!(
+                "table {} does not exist; create it, or use --create-disposition CREATE_IF_NEEDED",
+                self.name
+            ),
+        }
+    }
+
+    /// The table as it was at some moment after `since`, with the columns that were wanted.
+    pub async fn refresh(&self, since: Instant) -> Result<Option<Arc<Version>>, Cause> {
+        let mut read_at = self.read_at.lock().await;
+        if let Some(last) = *read_at {
+            if last >= since && self.wanted.lock().is_blank() {
+                return Ok(self.current());
+            }
+            tokio::time::sleep_until((last + RECHECK_EVERY).into()).await;
+        }
+        let (started, wanted) = (Instant::now(), std::mem::take(&mut *self.wanted.lock()));
+        let version = self.bring_up_to(wanted).await?.map(|table| self.version_of(table));
+        *self.current.write() = version.clone();
+        *read_at = Some(started);
+        Ok(version)
+    }
+
+    /// Reads the table after each change, so that a race with another job ends the same way
+    /// whoever wins it.
+    async fn bring_up_to(&self, mut wanted: Shape) -> Result<Option<TableResource>, Cause> {
+        let Service { rest, settings, .. } = &*self.service;
+        let mut backoff = Backoff::new(format!("settle the columns of {}", self.name));
+        for round in 0.. {
+            if round > 2 {
+                backoff.wait("the table does not yet show the change").await;
+            }
+            let Some(table) = rest.table(&self.name).await? else {
+                let Some(resource) = self.to_create(&wanted) else { break };
+                rest.create(&self.name, resource, settings.options.location.as_deref()).await?;
+                continue;
+            };
+            // The given schema was checked at the start. Later changes are the owner's to make.
+            let mut fields = match self.current() {
+                Some(_) => table.schema.fields.clone(),
+                None => self.with_given_columns(&table)?,
+            };
+            if self.new_fields(&table) == NewFields::Add {
+                infer::extend(&mut fields, &wanted);
+            }
+            let added = schema::count(&fields) - schema::count(&table.schema.fields);
+            if added == 0 {
+                return Ok(Some(table));
+            }
+            match rest.patch(&self.name, &fields, table.etag.as_deref()).await {
+                Ok(true) => tracing::info!("added {added} column(s) to {}", self.name),
+                Ok(false) => {}
+                Err(refusal) if refusal.status == StatusCode::BAD_REQUEST && !wanted.is_blank() => {
+                    // Data must not stop the job: the rows that wanted the columns are rejected.
+                    tracing::warn!("{refusal}");
+                    wanted = Shape::default();
+                }
+                Err(refusal) => return Err(refusal.into()),
+            }
+        }
+        Ok(None)
+    }
+
+    fn to_create(&self, wanted: &Shape) -> Option<Value> {
+        let settings = &self.service.settings;
+        let mut table = settings.may_create().then(|| settings.arrangement(&self.name))?;
+        let mut fields = settings.schema.clone().unwrap_or_default();
+        if fields.is_empty() && !wanted.is_blank() {
+            fields.extend(settings.partition_column());
+            infer::extend(&mut fields, wanted);
+            let names = schema::names_of(&fields);
+            let unseen = settings
+                .cluster_columns()
+                .filter(|name| names.find(name, &mut String::new()).is_none());
+            fields.extend(unseen.map(|name| Field::new(name, Type::String)));
+            table["labels"] = json!({INFERRED_LABEL.0: INFERRED_LABEL.1});
+        }
+        table["schema"] = json!({"fields": fields});
+        (!fields.is_empty()).then_some(table)
+    }
+
+    fn with_given_columns(&self, table: &TableResource) -> Result<Vec<Field>, Cause> {
+        let name = &self.name;
+        if let Some(kind) = table.kind.as_ref().filter(|kind| *kind != "TABLE") {
+            return Err(
+                format!("{name} is a {kind}, which cannot be appended to; name a table").into()
+            );
+        }
+        let mut fields = table.schema.fields.clone();
+        if let Some(given) = &self.service.settings.schema {
+            let may_add = self.service.settings.new_fields == Some(NewFields::Add);
+            schema::reconcile(&mut fields, given, may_add, "").map_err(|conflict| {
+                format!("--schema conflicts with the existing table {name}: {conflict}. Change the schema, or leave it out to use the table's")
+            })?;
+        }
+        Ok(fields)
+    }
+
+    fn new_fields(&self, table: &TableResource) -> NewFields {
+        let settings = &self.service.settings;
+        let label = table.labels.as_ref().and_then(|labels| labels.get(INFERRED_LABEL.0));
+        let is_inferred =
+            settings.schema.is_none() && label.is_some_and(|value| value == INFERRED_LABEL.1);
+        settings.new_fields.unwrap_or(if is_inferred { NewFields::Add } else { NewFields::Reject })
+    }
+
+    fn version_of(&self, table: TableResource) -> Arc<Version> {
+        let new_fields = self.new_fields(&table);
+        let (fields, created) = (table.schema.fields, table.creation_time);
+        let is_same = |known: &Arc<Version>| {
+            known.fields == fields && known.created == created && known.new_fields == new_fields
+        };
+        self.current().filter(is_same).unwrap_or_else(|| {
+            Arc::new(Version {
+                layout: Arc::new(Layout::new(&fields)),
+                new_fields,
+                created,
+                fields,
+            })
+        })
+    }
+}

@@ -1,0 +1,21 @@
+//! What warehouse sinks share: the schema settings, and the reading of a record as a row.
+//!
+//! Every element becomes JSON text, which a sink converts by its table's schema and keeps for a
+//! dead letter until the service has answered. Nothing here knows a warehouse's types.
+
+#[cfg(feature = "bigquery")]
+pub(crate) mod civil;
+#[cfg(feature = "bigquery")]
+pub(crate) mod decimal;
+#[cfg(feature = "bigquery")]
+pub(crate) mod names;
+#[cfg(feature = "bigquery")]
+pub(crate) mod shape;
+#[cfg(feature = "bigquery")]
+pub(crate) mod template;
+#[cfg(feature = "bigquery")]
+pub(crate) mod text;
+
+mod options;
+
+pub use options::{NewFields, SchemaOptions};

@@ -1,0 +1,30 @@
+//! The settings that say which columns a table has.
+
+use serde::Deserialize;
+
+/// Which columns a table has, and what happens to a field that has none.
+#[derive(Debug, Clone, Default, PartialEq, clap::Args, Deserialize)]
+#[command(about = None, long_about = None)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct SchemaOptions {
+    /// The columns, as 'id:STRING, amount:NUMERIC' or @FILE.json [default: the table's own, or
+    /// inferred from the records]
+    #[arg(long, value_name = "COLUMNS")]
+    pub schema: Option<String>,
+
+    /// What to do with a field that has no column [default: add in an inferred table, else reject]
+    #[arg(long, value_name = "RULE", ignore_case = true)]
+    pub new_fields: Option<NewFields>,
+}
+
+/// What to do with a field that the table has no column for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NewFields {
+    /// Add a column for it.
+    Add,
+    /// Keep the record as a dead letter.
+    Reject,
+    /// Store the record without it.
+    Ignore,
+}

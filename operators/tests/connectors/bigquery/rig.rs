@@ -1,0 +1,252 @@
+//! A sandbox, and a job that loads lines into it as the test supplies them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::Value;
+use tidemill_engine::connector::{
+    JobContext, Progress, Read, Records, Sink, Source, Split, SplitCheckpoint, SplitContext,
+    SplitReader, async_trait,
+};
+use tidemill_engine::{
+    Cause, Data, DeadLetter, DeadLetters, Error, Job, JobConfig, Ledger, Message, Origin, Pipeline,
+    Timestamp, millis,
+};
+use tidemill_operators::bigquery::{self, BigQuerySink, Credentials};
+use tidemill_operators::transforms::Create;
+use tidemill_sandbox::Sandbox;
+use tidemill_sandbox::bigquery::BigQuery;
+
+use crate::support::wait_for;
+
+pub const TABLE: &str = "shop:sales.orders";
+
+pub struct Rig {
+    pub sandbox: Sandbox,
+    pub config: JobConfig,
+    pub folder: tempfile::TempDir,
+    lines: Lines,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let (sandbox, folder) = (Sandbox::start().unwrap(), tempfile::tempdir().unwrap());
+        let mut config = JobConfig::new("load", folder.path().join("state"));
+        (config.workers, config.checkpoint_every) = (2, millis(30));
+        config.max_dead_letters = Some(u64::MAX);
+        Self { sandbox, config, folder, lines: Lines::default() }
+    }
+
+    /// With the table made by this DDL, from its list of columns on.
+    pub fn with_table(definition: &str) -> Self {
+        let rig = Self::new();
+        rig.service().create_dataset("shop:sales").unwrap();
+        rig.sql(&format!("CREATE TABLE sales.orders {definition}"));
+        rig
+    }
+
+    pub fn service(&self) -> &BigQuery {
+        self.sandbox.bigquery()
+    }
+
+    pub fn sql(&self, statement: &str) -> Vec<String> {
+        self.service().query_lines(statement).unwrap()
+    }
+
+    pub fn rows(&self) -> Vec<String> {
+        let mut rows = self.sql("SELECT * FROM sales.orders");
+        rows.sort();
+        rows
+    }
+
+    /// The table's columns, as `name:TYPE`, `name:[TYPE]` and `name:{…}`.
+    pub fn columns(&self) -> String {
+        describe(&self.service().table(TABLE).unwrap()["schema"])
+    }
+
+    pub fn connect<Choice>(&self, sink: BigQuerySink<Choice>) -> BigQuerySink<Choice> {
+        sink.endpoint(self.service().rest_endpoint())
+            .storage_endpoint(self.service().storage_endpoint())
+            .credentials(Credentials::Anonymous)
+    }
+
+    pub fn sink(&self) -> BigQuerySink {
+        self.connect(bigquery::table(TABLE))
+    }
+
+    pub fn send(&self, lines: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        let lines: Vec<_> =
+            lines.into_iter().map(|line| Bytes::copy_from_slice(line.as_ref())).collect();
+        self.lines.0.lock().extend(lines);
+    }
+
+    pub fn start(&self, sink: impl Sink<Message>) -> Job {
+        let pipeline = Pipeline::new();
+        pipeline.read("Read", self.lines.clone()).write("Store", sink);
+        Job::start(pipeline, self.config.clone()).unwrap()
+    }
+
+    /// Waits until each line that was sent is in a table or a dead letter, or the job has failed.
+    pub fn settle(&self, job: &Job) {
+        wait_for("every line's fate", || {
+            let status = job.control().status();
+            let settled = status.ledger.written + status.ledger.dead_letters;
+            job.has_ended() || (status.is_running && settled == self.lines.0.lock().len() as u64)
+        });
+    }
+
+    pub fn finish(&self, job: Job) -> Result<Ledger, Error> {
+        self.settle(&job);
+        job.stop().inspect(|ledger| assert!(ledger.balances(), "{ledger}"))
+    }
+
+    pub fn load(
+        &self,
+        sink: impl Sink<Message>,
+        lines: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Ledger {
+        self.send(lines);
+        self.finish(self.start(sink)).unwrap()
+    }
+
+    pub fn load_values<T: Data + Serialize + Sync>(
+        &self,
+        sink: impl Sink<T>,
+        values: Vec<T>,
+    ) -> Ledger {
+        let pipeline = Pipeline::new();
+        pipeline.read("Read", Create::of(values)).write("Store", sink);
+        Job::start(pipeline, self.config.clone()).unwrap().wait().unwrap()
+    }
+
+    /// The error of a job that must stop before it reads.
+    pub fn refusal(&self, sink: impl Sink<Message>) -> Error {
+        self.send(numbered(0..1));
+        let job = self.start(sink);
+        let control = job.control();
+        let error = self.finish(job).unwrap_err();
+        assert_eq!(control.status().read, 0, "{error}");
+        error
+    }
+
+    /// The dead letters, in the order of their lines.
+    pub fn letters(&self) -> Vec<DeadLetter> {
+        let letters = DeadLetters::open(&self.config.state).unwrap();
+        let mut letters: Vec<_> = letters.map(Result::unwrap).collect();
+        letters.sort_by_key(|letter| letter.position.clone().map(|line| (line.len(), line)));
+        letters
+    }
+
+    pub fn reasons(&self) -> Vec<String> {
+        self.letters().into_iter().map(|letter| letter.reason).collect()
+    }
+
+    /// Checks that column `n` holds these numbers, once each.
+    pub fn assert_numbers(&self, numbers: impl IntoIterator<Item = u64>) {
+        let rows = self
+            .service()
+            .query("SELECT CAST(n AS INT64) AS n FROM sales.orders ORDER BY n")
+            .unwrap();
+        let (stored, numbers): (Vec<_>, Vec<_>) = (
+            rows.iter().map(|row| row["n"].as_u64().unwrap()).collect(),
+            numbers.into_iter().collect(),
+        );
+        assert!(stored == numbers, "{} rows where {} were due", stored.len(), numbers.len());
+    }
+}
+
+pub fn numbered(numbers: Range<u64>) -> impl Iterator<Item = String> {
+    numbers.map(|n| format!(r#"{{"n":{n}}}"#))
+}
+
+#[track_caller]
+pub fn assert_says(message: impl ToString, parts: &[&str]) {
+    let message = message.to_string();
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+}
+
+fn describe(record: &Value) -> String {
+    let column = |field: &Value| {
+        let kind = match field["type"].as_str().unwrap() {
+            "RECORD" => format!("{{{}}}", describe(field)),
+            kind => kind.to_owned(),
+        };
+        let kind = if field["mode"] == "REPEATED" { format!("[{kind}]") } else { kind };
+        format!("{}:{kind}", field["name"].as_str().unwrap())
+    };
+    let mut columns: Vec<_> = record["fields"].as_array().unwrap().iter().map(column).collect();
+    columns.sort();
+    columns.join(" ")
+}
+
+/// A log that the test adds to. Its batches are small, and are dealt out to all the workers.
+#[derive(Clone, Default)]
+struct Lines(Arc<Mutex<Vec<Bytes>>>);
+
+#[async_trait]
+impl Source for Lines {
+    type Item = Message;
+
+    fn identity(&self, _: Option<&str>) -> Result<String, Cause> {
+        Ok("lines".to_owned())
+    }
+
+    fn is_bounded(&self) -> bool {
+        false
+    }
+
+    fn has_event_time(&self) -> bool {
+        false
+    }
+
+    fn keeps_order(&self) -> bool {
+        false
+    }
+
+    async fn open(&mut self, _: &JobContext) -> Result<Vec<Split>, Cause> {
+        Ok(vec![Split { name: "lines".to_owned(), bytes: None }])
+    }
+
+    fn reader(&self, split: SplitContext<'_>) -> Result<Box<dyn SplitReader<Message>>, Cause> {
+        Ok(Box::new(Cursor { lines: self.clone(), next: split.position()?.unwrap_or(0) }))
+    }
+}
+
+#[derive(Clone)]
+struct Cursor {
+    lines: Lines,
+    next: usize,
+}
+
+impl Origin for Cursor {
+    fn position(&self, record: usize) -> String {
+        format!("line {}", self.next + record)
+    }
+
+    fn payload(&self, record: usize) -> Option<Bytes> {
+        self.lines.0.lock().get(self.next + record).cloned()
+    }
+}
+
+impl SplitReader<Message> for Cursor {
+    fn read(&mut self, out: &mut Records<Message>) -> Result<Read, Cause> {
+        out.set_origin(self.clone());
+        let lines = self.lines.0.lock();
+        for line in lines[self.next..].iter().take(300) {
+            out.push(Message::new(line.clone()), Timestamp::MIN, line.len());
+            self.next += 1;
+        }
+        Ok(if self.next < lines.len() { Read::More } else { Read::Pending })
+    }
+
+    fn progress(&mut self) -> Progress {
+        Progress::default()
+    }
+
+    fn checkpoint(&mut self, checkpoint: &mut SplitCheckpoint<'_>) -> Result<(), Cause> {
+        Ok(checkpoint.set_position(&self.next)?)
+    }
+}
