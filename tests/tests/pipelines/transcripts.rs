@@ -19,6 +19,12 @@ fn right_cases_pass_however_loosely_they_are_written() {
 }
 
 #[test]
+fn corners_of_the_model_go_as_in_java() {
+    let (report, _) = transcripts(include_str!("transcripts/java.yaml"));
+    assert_eq!(report, "6 passed, 0 failed\n");
+}
+
+#[test]
 fn each_wrong_case_fails_for_its_own_reason() {
     let cases = [
         ("expect: [{values: [1]}, {values: [12]}]", "step 3: Unmatched output"),

@@ -346,12 +346,18 @@ impl<K: Key, V: Data, R: Reducer<V>> Operator for General<K, V, R> {
             }
         }
         let now = self.runner.rules.processing.millis();
+        let mut due = Vec::new();
         while let Some(Reverse((_, place, window))) =
             self.alarms.peek().copied().filter(|next| next.0.0 < now)
         {
             self.alarms.pop();
+            due.push((place, window));
+        }
+        due.sort_by_key(|(place, _)| *place);
+        for run in due.chunk_by(|a, b| a.0 == b.0) {
+            let (place, windows) = (run[0].0, run.iter().map(|(_, window)| *window));
             let entry = self.keys.at(place as usize);
-            self.runner.ring(&entry.key, &mut entry.value, window)?;
+            self.runner.ring(&entry.key, &mut entry.value, windows)?;
             self.settle(place);
         }
         if watermark > before {

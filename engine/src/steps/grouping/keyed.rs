@@ -178,20 +178,24 @@ impl<K: Key, V, R: Reducer<V>> Runner<K, V, R> {
         Ok(())
     }
 
-    /// Wakes `window` if one of its processing-time timers is due.
-    pub fn ring(&mut self, name: &K, key: &mut KeyState<R::Buffer>, window: Window) -> Result<()> {
-        let now = self.rules.processing.millis();
-        let is_due = |place: &usize| {
-            key.cells.0[*place].state.trigger.alarms.iter().any(|alarm| *alarm < now)
-        };
-        let Some(place) = key.cells.find(window).ok().filter(is_due) else { return Ok(()) };
-        let input = self.rules.input_watermark;
-        self.find_output_watermark(
-            key,
-            input,
-            window.end <= input && key.cells.0[place].state.is_unsettled(),
-        );
-        self.wake(name, &mut key.cells.0[place])
+    /// Wakes those of `windows` that have a processing-time timer due. They all see the output
+    /// watermark as it was before any of them fired.
+    pub fn ring(
+        &mut self,
+        name: &K,
+        key: &mut KeyState<R::Buffer>,
+        windows: impl Iterator<Item = Window> + Clone,
+    ) -> Result<()> {
+        let (now, input) = (self.rules.processing.millis(), self.rules.input_watermark);
+        self.find_output_watermark(key, input, windows.clone().any(|window| window.end <= input));
+        for window in windows {
+            let Ok(place) = key.cells.find(window) else { continue };
+            let cell = &mut key.cells.0[place];
+            if cell.state.trigger.alarms.iter().any(|alarm| *alarm < now) {
+                self.wake(name, cell)?;
+            }
+        }
+        Ok(())
     }
 
     /// The watermark after which something is next due for the key.

@@ -150,8 +150,7 @@ impl WindowState {
         }
         if part.window == self.window {
             (self.panes, self.settled_panes) = (part.panes, part.settled_panes);
-            self.trigger.wakes_at_end = part.trigger.wakes_at_end;
-            self.trigger.alarms.clone_from(&part.trigger.alarms);
+            self.trigger.clone_from(&part.trigger);
         }
         part.trigger
     }

@@ -5,6 +5,9 @@ use std::time::Duration;
 use super::{Kind, Shift, Trigger};
 
 /// Fires once, when the watermark passes the end of the window, and optionally before and after.
+///
+/// As in Beam's Java SDK, an early or late [`AfterAny`] or [`AfterAll`] fires for every bundle
+/// after its first firing. Wrap it in [`Repeatedly::forever`] to have it start afresh each time.
 #[derive(Debug, Clone, Default)]
 pub struct AfterWatermark {
     early: Option<Trigger>,

@@ -158,8 +158,11 @@ impl Machine {
             Kind::Repeatedly | Kind::OrFinally => self.children.iter().any(is_ready),
             Kind::Any => self.children.iter().any(is_done),
             Kind::All => self.children.iter().all(is_done),
-            Kind::Phases if now.is_past && !state.has_finished(self.children[0].id) => true,
-            Kind::Phases | Kind::Each => self.current(state).is_some_and(is_ready),
+            Kind::Phases => match state.has_finished(self.children[0].id) {
+                false => now.is_past || is_ready(&self.children[0]),
+                true => self.children.get(1).is_some_and(is_ready),
+            },
+            Kind::Each => self.current(state).is_some_and(is_ready),
         }
     }
 
@@ -214,20 +217,30 @@ impl Machine {
     }
 
     /// The early child's finished bit marks the late phase. Returns whether the trigger finishes.
+    ///
+    /// As in Java, an `AfterAny` or `AfterAll` that starts over keeps the finished bits below it,
+    /// and so is ready ever after it has first fired.
     fn fire_phase(&self, state: &mut TriggerState, now: Now) -> bool {
         let (early, late) = (&self.children[0], self.children.get(1));
-        if now.is_past && !state.has_finished(early.id) {
-            early.clear(state);
-            state.set_finished(early.id, true);
-            late.into_iter().for_each(|late| late.reset(state));
-            return late.is_none();
+        let is_late = state.has_finished(early.id);
+        let Some(child) = (if is_late { late } else { Some(early) }) else { return true };
+        if child.is_ready(state, now) {
+            child.fire(state, now);
         }
-        // A phase's child starts over each time, so what firing it would change does not matter.
-        self.current(state).into_iter().for_each(|child| child.reset(state));
-        false
+        match child.kind {
+            Kind::Any | Kind::All => child.clear(state),
+            _ => child.reset(state),
+        }
+        let ends_phase = !is_late && now.is_past;
+        state.set_finished(child.id, ends_phase);
+        if let Some(late) = late.filter(|_| ends_phase) {
+            late.clear(state);
+        }
+        ends_phase && late.is_none()
     }
 
-    /// Gives `state`, which is the merged window's, what `sources` had.
+    /// Gives `state`, which is the merged window's, what `sources` had. If that window is one of
+    /// them, `state` starts as a copy of its own.
     pub fn merge(&self, state: &mut TriggerState, sources: &[TriggerState], now: Now) {
         let values = || sources.iter().filter_map(|source| source.value(self.id));
         let stays_past =
@@ -239,14 +252,18 @@ impl Machine {
             }
             Kind::Never | Kind::Always => false,
             Kind::Watermark => stays_past(self),
-            Kind::Count(_) | Kind::ProcessingTime(_) | Kind::Synchronized
-                if sources.iter().any(|source| source.has_finished(self.id)) =>
-            {
+            Kind::Count(_) if sources.iter().any(|source| source.has_finished(self.id)) => {
+                self.clear(state);
                 true
             }
             Kind::Count(_) => {
                 state.set_value(self.id, values().sum());
                 false
+            }
+            // Unlike a count, a deadline that was met in one source does not finish a new window.
+            Kind::ProcessingTime(_) | Kind::Synchronized if state.has_finished(self.id) => {
+                self.clear(state);
+                true
             }
             Kind::ProcessingTime(_) | Kind::Synchronized => {
                 values()
@@ -256,16 +273,32 @@ impl Machine {
                 false
             }
             Kind::Phases => {
-                let is_late = stays_past(&self.children[0]);
-                let current = self.children.get(usize::from(is_late));
-                current.into_iter().for_each(|child| child.merge(state, sources, now));
-                state.set_finished(self.children[0].id, is_late);
-                false
+                let (early, is_late) = (&self.children[0], stays_past(&self.children[0]));
+                if !is_late {
+                    early.merge(state, sources, now);
+                }
+                state.set_finished(early.id, is_late);
+                if let Some(late) = self.children.get(1) {
+                    late.merge(state, sources, now);
+                    if !is_late {
+                        state.set_finished(late.id, false);
+                        late.clear(state);
+                    }
+                }
+                state.has_finished(self.id)
             }
-            Kind::Each => self.children.iter().all(|child| {
-                child.merge(state, sources, now);
-                state.has_finished(child.id)
-            }),
+            Kind::Each => {
+                let mut has_turn = true;
+                for child in &self.children {
+                    if has_turn {
+                        child.merge(state, sources, now);
+                        has_turn = state.has_finished(child.id);
+                    } else {
+                        child.clear(state);
+                    }
+                }
+                self.current(state).is_none()
+            }
             Kind::Repeatedly | Kind::Any | Kind::All | Kind::OrFinally => {
                 self.children.iter().for_each(|child| child.merge(state, sources, now));
                 match self.kind {
