@@ -31,7 +31,11 @@ pub(super) fn trigger(text: &str) -> Result<Trigger, String> {
         "AfterCount" => Trigger::Count(call.number(&["n", "count"])?),
         "AfterProcessingTime" => {
             let delay = call.optional(&["delay"]).map_or(Ok(0), number)?;
-            Trigger::ProcessingTime(vec![Shift::Delay(delay)])
+            let mut shifts = vec![Shift::Delay(delay)];
+            if let Some(period) = call.optional(&["period"]).map(number).transpose()? {
+                shifts.push(Shift::Align(period, call.offset(period)?));
+            }
+            Trigger::ProcessingTime(shifts)
         }
         "AfterSynchronizedProcessingTime" => Trigger::Synchronized,
         "AfterWatermark" => {
