@@ -50,6 +50,11 @@ impl Endpoints {
         Ok((pipeline, messages))
     }
 
+    /// Whether the sink takes a row with a field that its other rows lack.
+    pub fn takes_any_field(&self) -> bool {
+        matches!(Address::parse("--to", &self.to), Ok(Address::File(_)))
+    }
+
     pub fn write<T: tidemill::Element + Serialize>(
         &self,
         rows: &PCollection<T>,

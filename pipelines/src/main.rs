@@ -1,6 +1,7 @@
 //! The `tidemill` command: ready-made pipelines, and the tools around a job.
 
 mod address;
+mod aggregate;
 mod dead_letters;
 mod endpoints;
 mod load;
@@ -24,6 +25,8 @@ struct CommandLine {
 enum Command {
     /// Copy records from a source to a sink, filtering and reshaping them on the way
     Load(Box<load::Load>),
+    /// Count, sum and otherwise aggregate records by key, in windows of event time
+    Aggregate(Box<aggregate::Aggregate>),
     /// Print the records that a job could not take, as JSON lines
     DeadLetters(dead_letters::Listing),
     /// Run local stand-ins for the cloud services, and talk to them
@@ -34,6 +37,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome: Result<(), Cause> = match CommandLine::parse().command {
         Command::Load(load) => load.run(),
+        Command::Aggregate(aggregate) => aggregate.run(),
         Command::DeadLetters(listing) => listing.run(),
         Command::Sandbox(command) => command.run(),
     };

@@ -56,6 +56,11 @@ impl<T: Element> PCollection<T> {
         self.traits.is_bounded
     }
 
+    /// Whether its elements have event times, which all windows but the global one need.
+    pub fn has_event_time(&self) -> bool {
+        self.traits.has_event_time
+    }
+
     /// Stops the pipeline from starting, because of a mistake in the step called `step`.
     /// `problem` says what is wrong, and the way out.
     pub fn refuse(&self, step: &str, problem: impl ToString) {

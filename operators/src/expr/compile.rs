@@ -7,7 +7,8 @@ use sqlparser::ast::{
     FunctionArguments, InTarget, Subscript, UnaryOperator,
 };
 
-use super::fields::{Field, Paths, Places, ROOT, Slot};
+use super::aggregate::Grouping;
+use super::fields::{Field, Paths, ROOT, Record, Slot};
 use super::functions::{CASTS, FUNCTIONS, Function, find};
 use super::node::{Node, Operation};
 use super::number::{Arithmetic, Number};
@@ -26,15 +27,32 @@ const SPECIAL_FORMS: [&str; 8] =
 type Built = Result<(Operation, Type), Refusal>;
 
 /// Compiles any number of expressions against one set of paths.
-pub(super) struct Compiler {
+pub(super) struct Compiler<'g> {
     pub paths: Paths,
     mentions: Vec<Field>,
     depth: usize,
+    group: Option<&'g mut Grouping>,
 }
 
-impl Compiler {
+impl<'g> Compiler<'g> {
     pub fn new() -> Self {
-        Self { paths: Paths::new(), mentions: Vec::new(), depth: 0 }
+        Self { paths: Paths::new(), mentions: Vec::new(), depth: 0, group: None }
+    }
+
+    /// For expressions over a group's keys and aggregates, in place of a record's fields.
+    pub fn for_group(group: &'g mut Grouping) -> Self {
+        Self { group: Some(group), ..Self::new() }
+    }
+
+    /// Every mention of a field so far.
+    pub fn mentions(&self) -> &[Field] {
+        &self.mentions
+    }
+
+    fn mention(&mut self, slot: Slot, expr: &Expr) -> Field {
+        let field = Field { slot, written: excerpt(&expr.to_string()) };
+        self.mentions.push(field.clone());
+        field
     }
 
     pub fn compile(&mut self, expr: &Expr) -> Result<Node, Refusal> {
@@ -85,14 +103,18 @@ impl Compiler {
     }
 
     fn operation(&mut self, expr: &Expr) -> Built {
+        if let Some(group) = &mut self.group
+            && let Some((slot, gives)) = group.resolve(expr)?
+        {
+            return Ok((Operation::Given(self.mention(slot, expr).slot), gives));
+        }
         match expr {
             Expr::Nested(inner) => self.compile(inner).map(|node| (node.operation, node.gives)),
             Expr::Identifier(_)
             | Expr::CompoundIdentifier(_)
             | Expr::CompoundFieldAccess { .. } => {
-                let field = Field { slot: self.path(expr)?, written: excerpt(&expr.to_string()) };
-                self.mentions.push(field.clone());
-                Ok((Operation::Field(field), Type::Any))
+                let slot = self.path(expr)?;
+                Ok((Operation::Field(self.mention(slot, expr)), Type::Any))
             }
             Expr::Value(value) => Ok((Operation::Constant(literal(expr, value)?), Type::Any)),
             Expr::TypedString(typed) => {
@@ -334,8 +356,7 @@ impl Compiler {
 
 /// Works out a node that mentions no field.
 fn fold(node: Node, wanted: Type) -> Result<Node, Refusal> {
-    let (paths, mut places) = (Paths::new(), Places::default());
-    let record = paths.read(b"{}", &mut places).map_err(|error| error.to_string())?;
+    let record = Record::of_group(&[]);
     let value = node.evaluate_as(wanted, &record).map_err(|fault| fault.explain(&record))?;
     let value = value.into_constant();
     Ok(Node { gives: value.kind(), operation: Operation::Constant(value), ..node })

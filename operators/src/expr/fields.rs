@@ -144,7 +144,7 @@ impl Paths {
         pass.value(ROOT)?;
         pass.parser.finish()?;
         places.tape = pass.parser.into_tape();
-        let record = Record { paths: self, text, places };
+        let record = Record { paths: self, text, places, given: &[] };
         match record.whole().starts_with('{') {
             true => Ok(record),
             false => Err(BadJson::NotAnObject.into()),
@@ -221,14 +221,33 @@ impl Pass<'_> {
     }
 }
 
-/// A valid JSON object whose fields have been found.
+/// What an expression is evaluated on: a valid JSON object whose fields have been found, or the
+/// values of a group.
 pub(super) struct Record<'a> {
     paths: &'a Paths,
     text: &'a str,
     places: &'a Places,
+    /// A group's values, by slot.
+    pub given: &'a [Value<'a>],
 }
 
 impl<'a> Record<'a> {
+    #[inline]
+    pub fn of_group(given: &'a [Value<'a>]) -> Self {
+        static NO_PATHS: Paths = Paths { slots: Vec::new(), lists_members: false };
+        static NOWHERE: Places =
+            Places { values: Vec::new(), members: Vec::new(), tape: Vec::new() };
+        Self { paths: &NO_PATHS, text: "", places: &NOWHERE, given }
+    }
+
+    /// A field's value, for a message.
+    pub fn quote(&self, field: &Field) -> String {
+        match self.given.get(field.slot) {
+            Some(value) => excerpt(&value.borrowed().spelled()),
+            None => self.json(field.slot).map_or_else(|| "absent".to_owned(), excerpt),
+        }
+    }
+
     /// The object, without the white space around it.
     #[inline]
     pub fn whole(&self) -> &'a str {

@@ -14,7 +14,7 @@ const SETTING: &str = "--where";
 pub(super) struct Filter(Node);
 
 impl Filter {
-    pub fn new(text: &str, compiler: &mut Compiler) -> Result<Self, BadSetting> {
+    pub fn new(text: &str, compiler: &mut Compiler<'_>) -> Result<Self, BadSetting> {
         syntax::read(SETTING, text, syntax::expression, |expr| {
             let condition = compiler.compile_as(Type::Bool, expr)?;
             if condition.constant().is_some_and(Value::is_null) {
@@ -31,7 +31,7 @@ impl Filter {
             Ok(Value::Bool(passes)) => Ok(passes),
             Ok(Value::Absent(field)) => Err(absence(field, record)),
             Ok(_) => Ok(false),
-            Err(fault) => Err(format!("{SETTING}: {}", fault.explain(record))),
+            Err(fault) => Err(fault.blame(SETTING, record)),
         }
     }
 }

@@ -13,11 +13,11 @@ use super::number::{Arithmetic, Number};
 use super::value::{Type, Value};
 
 /// The milliseconds of the years 1 to 9999, which are the times that warehouses store.
-const CALENDAR: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
+pub(super) const CALENDAR: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 const MAX_REPLACED_BYTES: usize = 16 << 20;
 
-const OUTSIDE_CALENDAR: Problem = "the time is outside the years 1 to 9999; check whether the \
-    number counts seconds, milliseconds or microseconds";
+pub(super) const OUTSIDE_CALENDAR: Problem = "the time is outside the years 1 to 9999; check \
+    whether the number counts seconds, milliseconds or microseconds";
 
 /// A function never sees a null, so here null stands for an argument that was left out.
 pub(super) type Arguments<'a> = [Value<'a>; 3];

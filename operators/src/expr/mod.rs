@@ -13,7 +13,9 @@
 //! | `value`, `number` | types, conversions and exact arithmetic |
 //! | `functions`, `pattern` | the functions and casts; `LIKE` and regular expressions |
 //! | `filter`, `select`, `query` | `--where`, `--select`, and the step that runs both |
+//! | `aggregate` | keys, windows and aggregates |
 
+mod aggregate;
 mod compile;
 mod fields;
 mod filter;
@@ -28,6 +30,7 @@ mod syntax;
 mod tests;
 mod value;
 
+pub use aggregate::{Aggregate, Caveats};
 pub use query::Query;
 
 /// Why a value cannot be used, and the way out.

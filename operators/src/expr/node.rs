@@ -4,12 +4,12 @@
 
 use std::cmp::Ordering;
 
-use super::fields::{Field, Record};
+use super::Problem;
+use super::fields::{Field, Record, Slot};
 use super::functions::{Arguments, Function};
 use super::number::Arithmetic;
 use super::pattern::Pattern;
 use super::value::{Type, Value};
-use super::{Problem, excerpt};
 
 #[derive(Debug, Clone)]
 pub(super) struct Node {
@@ -25,6 +25,8 @@ pub(super) struct Node {
 pub(super) enum Operation {
     Constant(Value<'static>),
     Field(Field),
+    /// A key, an aggregate or a bound of the window.
+    Given(Slot),
     /// `AND`, which a false term decides, or `OR`, which a true one does.
     Logic {
         decisive: bool,
@@ -70,16 +72,23 @@ pub(super) struct Fault<'a> {
 }
 
 impl Fault<'_> {
+    /// The reason for a dead letter, when the expression is a part of `setting`.
+    #[cold]
+    pub fn blame(&self, setting: &str, record: &Record<'_>) -> String {
+        format!("{setting}: {}", self.explain(record))
+    }
+
     /// Names the expression, its fields, their values and the way out.
     #[cold]
     pub fn explain(&self, record: &Record<'_>) -> String {
-        let facts = self.node.fields.iter().map(|field| {
-            let value = record.json(field.slot).map_or_else(|| "absent".to_owned(), excerpt);
-            format!("`{}` is {value}", field.written)
-        });
+        let facts = self
+            .node
+            .fields
+            .iter()
+            .map(|field| format!("`{}` is {}", field.written, record.quote(field)));
         let (facts, problem) = (facts.collect::<Vec<_>>().join(" and "), self.problem);
         match self.node.operation {
-            Operation::Field(_) => format!("{facts}: {problem}"),
+            Operation::Field(_) | Operation::Given(_) => format!("{facts}: {problem}"),
             _ if facts.is_empty() => format!("`{}`: {problem}", self.node.written),
             _ => format!("in `{}`, {facts}: {problem}", self.node.written),
         }
@@ -101,6 +110,7 @@ impl Node {
         match &self.operation {
             Operation::Constant(value) => Ok(value.borrowed()),
             Operation::Field(field) => Ok(record.value(field)),
+            Operation::Given(slot) => Ok(record.given[*slot].borrowed()),
             _ => self.compute(record),
         }
     }
@@ -111,14 +121,16 @@ impl Node {
         self.evaluate(record)?.convert(wanted).map_err(|problem| self.fault(problem))
     }
 
-    fn fault(&self, problem: Problem) -> Fault<'_> {
+    pub fn fault(&self, problem: Problem) -> Fault<'_> {
         Fault { node: self, problem }
     }
 
     fn compute<'a>(&'a self, record: &Record<'a>) -> Outcome<'a> {
         let both = |[a, b]: &'a [Node; 2]| Ok((a.evaluate(record)?, b.evaluate(record)?));
         match &self.operation {
-            Operation::Constant(_) | Operation::Field(_) => self.evaluate(record),
+            Operation::Constant(_) | Operation::Field(_) | Operation::Given(_) => {
+                self.evaluate(record)
+            }
             Operation::Logic { decisive, terms } => {
                 decide(*decisive, terms.iter().map(|term| term.evaluate_as(Type::Bool, record)))
             }

@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 
 use bigdecimal::num_bigint::BigInt;
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Problem;
 
@@ -87,14 +88,15 @@ impl Number {
     }
 
     fn from_big(big: BigDecimal) -> Result<Self, Problem> {
+        if is_in_range(&big) { Ok(Self::from_any(big)) } else { Err(OUT_OF_RANGE) }
+    }
+
+    fn from_any(big: BigDecimal) -> Self {
         let scale = big.fractional_digit_count();
-        if scale > MAX_DIGITS || (big.digits() as i64).saturating_sub(scale) > MAX_DIGITS {
-            return Err(OUT_OF_RANGE);
-        }
         let big = if scale < 0 { big.with_scale(0) } else { big };
         let units = big.as_bigint_and_scale().0.to_i128();
         let small = units.and_then(|units| Self::small(units, scale.max(0) as u32));
-        Ok(small.unwrap_or_else(|| Self::Big(Box::new(big))))
+        small.unwrap_or_else(|| Self::Big(Box::new(big)))
     }
 
     fn to_big(&self) -> BigDecimal {
@@ -102,6 +104,54 @@ impl Number {
             Self::Small { units, scale } => BigDecimal::new((*units).into(), (*scale).into()),
             Self::Big(big) => (**big).clone(),
         }
+    }
+
+    /// Only [`accumulate`](Self::accumulate) can make a number that is not.
+    #[inline]
+    pub fn is_in_range(&self) -> bool {
+        !matches!(self, Self::Big(big) if !is_in_range(big))
+    }
+
+    /// How many digits follow the point.
+    pub fn scale(&self) -> i64 {
+        match self {
+            Self::Small { scale, .. } => (*scale).into(),
+            Self::Big(big) => big.fractional_digit_count(),
+        }
+    }
+
+    /// The same number with no zeros at the end of its fraction.
+    pub fn shortest(self) -> Self {
+        match self {
+            Self::Small { mut units, mut scale } => {
+                while scale > 0 && units % 10 == 0 {
+                    (units, scale) = (units / 10, scale - 1);
+                }
+                Self::Small { units, scale }
+            }
+            Self::Big(big) => Self::from_any(big.normalized()),
+        }
+    }
+
+    /// Adds `term`, with no bound. The sum has as many places as its longest term.
+    #[inline]
+    pub fn accumulate(&mut self, term: &Self) {
+        if let (Self::Small { units, scale }, Self::Small { units: more, scale: same }) =
+            (&mut *self, term)
+            && scale == same
+            && let Some(sum) = units.checked_add(*more)
+        {
+            *units = sum;
+        } else {
+            *self = self.unbounded_sum(term);
+        }
+    }
+
+    fn unbounded_sum(&self, term: &Self) -> Self {
+        self.apply_small(Arithmetic::Add, term).unwrap_or_else(|| {
+            let scale = self.scale().max(term.scale());
+            Self::from_any((self.to_big() + term.to_big()).with_scale(scale))
+        })
     }
 
     /// The number, if it is whole and fits.
@@ -191,6 +241,11 @@ impl Number {
     }
 }
 
+fn is_in_range(big: &BigDecimal) -> bool {
+    let scale = big.fractional_digit_count();
+    scale <= MAX_DIGITS && (big.digits() as i64).saturating_sub(scale) <= MAX_DIGITS
+}
+
 #[inline]
 fn shift(units: i64, places: u32) -> i128 {
     i128::from(units) * i128::from(10_i64.pow(places))
@@ -229,6 +284,44 @@ impl fmt::Display for Number {
                 write!(f, "{sign}{}.{:0width$}", size / one, size % one)
             }
             Self::Big(ref big) => big.write_plain_string(f),
+        }
+    }
+}
+
+impl PartialEq for Number {
+    fn eq(&self, other: &Self) -> bool {
+        self.compare(other).is_eq()
+    }
+}
+
+impl PartialOrd for Number {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.compare(other))
+    }
+}
+
+/// In a checkpoint, a number is an integer or else its digits.
+impl Serialize for Number {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Small { units, scale: 0 } => serializer.serialize_i64(*units),
+            _ => serializer.collect_str(self),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Stored {
+            Integer(i64),
+            Digits(String),
+        }
+        match Stored::deserialize(deserializer)? {
+            Stored::Integer(units) => Ok(units.into()),
+            Stored::Digits(digits) => digits.parse().map(Self::from_any).map_err(de::Error::custom),
         }
     }
 }

@@ -1,16 +1,13 @@
 //! The step that filters and projects messages.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use tidemill_engine::{BadSetting, Cause, Context, DoFn, Message, Rejection};
 
 use super::compile::Compiler;
 use super::fields::{Paths, Places};
 use super::filter::Filter;
-use super::select::Projection;
+use super::select::{Projection, RowBuffer};
 use crate::json::Json;
-
-/// Projected rows share blocks of this size.
-const BLOCK_BYTES: usize = 64 << 10;
 
 /// Parses each message as a JSON object, keeps those that pass a SQL condition, and gives the
 /// selected values. A message that is malformed, or that the expressions cannot use, becomes a
@@ -30,8 +27,7 @@ pub struct Query {
     filter: Option<Filter>,
     projection: Option<Projection>,
     places: Places,
-    row: Vec<u8>,
-    block: BytesMut,
+    buffer: RowBuffer,
 }
 
 impl Query {
@@ -44,8 +40,7 @@ impl Query {
             projection: select.map(|text| Projection::new(text, &mut compiler)).transpose()?,
             paths: compiler.paths,
             places: Places::default(),
-            row: Vec::new(),
-            block: BytesMut::new(),
+            buffer: RowBuffer::default(),
         })
     }
 
@@ -61,12 +56,8 @@ impl Query {
         let Some(projection) = &self.projection else {
             return Ok(Some(Json::already_checked(payload.slice_ref(record.whole().as_bytes()))));
         };
-        projection.write(&record, &mut self.row)?;
-        if self.block.capacity() < self.row.len() {
-            self.block = BytesMut::with_capacity(self.row.len().max(BLOCK_BYTES));
-        }
-        self.block.extend_from_slice(&self.row);
-        Ok(Some(Json::already_checked(self.block.split().freeze())))
+        projection.write(&record, &mut self.buffer.row)?;
+        Ok(Some(self.buffer.finish()))
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use sqlparser::ast::{AccessExpr, Expr, Subscript};
+use bytes::BytesMut;
+use sqlparser::ast::{AccessExpr, Expr, Ident, Subscript};
 use tidemill_engine::BadSetting;
 
 use super::compile::Compiler;
@@ -11,8 +12,31 @@ use super::node::{Node, Operation};
 use super::syntax::{self, Item};
 use super::value::Value;
 use super::{Refusal, excerpt};
+use crate::json::Json;
 
 const SETTING: &str = "--select";
+
+/// Rows share blocks of this size.
+const BLOCK_BYTES: usize = 64 << 10;
+
+/// Where a step writes its rows.
+#[derive(Debug, Clone, Default)]
+pub(super) struct RowBuffer {
+    pub row: Vec<u8>,
+    block: BytesMut,
+}
+
+impl RowBuffer {
+    /// A copy of `row`, which by now is a whole object.
+    #[inline]
+    pub fn finish(&mut self) -> Json {
+        if self.block.capacity() < self.row.len() {
+            self.block = BytesMut::with_capacity(self.row.len().max(BLOCK_BYTES));
+        }
+        self.block.extend_from_slice(&self.row);
+        Json::already_checked(self.block.split().freeze())
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Projection(Vec<Column>);
@@ -28,11 +52,11 @@ enum Column {
 }
 
 impl Projection {
-    pub fn new(text: &str, compiler: &mut Compiler) -> Result<Self, BadSetting> {
+    pub fn new(text: &str, compiler: &mut Compiler<'_>) -> Result<Self, BadSetting> {
         syntax::read(SETTING, text, syntax::items, |items| Self::compile(items, compiler))
     }
 
-    fn compile(items: &[Item], compiler: &mut Compiler) -> Result<Self, Refusal> {
+    fn compile(items: &[Item], compiler: &mut Compiler<'_>) -> Result<Self, Refusal> {
         let (mut columns, mut names, mut excepted) = (Vec::new(), BTreeSet::new(), None);
         for item in items {
             match item {
@@ -44,16 +68,12 @@ impl Projection {
                 }
                 Item::Value { expr, alias } => {
                     let value = compiler.compile(expr)?;
-                    let name = alias.as_ref().map(|alias| alias.value.as_str());
-                    let name = name.or_else(|| own_name(expr)).ok_or_else(|| unnamed(&value))?;
+                    let name = name_of(expr, alias.as_ref(), &value)?;
                     if !names.insert(name) {
                         let name = excerpt(name);
                         return Err(format!("two items are named `{name}`; rename one with AS"));
                     }
-                    let mut key = Vec::new();
-                    Value::Text(name.into()).write(&mut key);
-                    key.push(b':');
-                    columns.push(Column::Named { key, value });
+                    columns.push(Column::Named { key: json_key(name), value });
                 }
             }
         }
@@ -97,10 +117,28 @@ fn write_value(node: &Node, record: &Record<'_>, row: &mut Vec<u8>) -> Result<()
         }
         _ => match node.evaluate(record) {
             Ok(value) => value.write(row),
-            Err(fault) => return Err(format!("{SETTING}: {}", fault.explain(record))),
+            Err(fault) => return Err(fault.blame(SETTING, record)),
         },
     }
     Ok(())
+}
+
+/// The name of an item, which was compiled to `value`.
+pub(super) fn name_of<'a>(
+    expr: &'a Expr,
+    alias: Option<&'a Ident>,
+    value: &Node,
+) -> Result<&'a str, Refusal> {
+    let name = alias.map(|alias| alias.value.as_str());
+    name.or_else(|| own_name(expr)).ok_or_else(|| unnamed(value))
+}
+
+/// A member's JSON up to and including the colon.
+pub(super) fn json_key(name: &str) -> Vec<u8> {
+    let mut key = Vec::new();
+    Value::Text(name.into()).write(&mut key);
+    key.push(b':');
+    key
 }
 
 /// The last name in a plain reference to a field.

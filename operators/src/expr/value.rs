@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::io::Write;
 
-use chrono::{DateTime, FixedOffset, NaiveDate};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, Timelike};
 use jiter::Jiter;
 use tidemill_engine::Timestamp;
 
@@ -22,6 +23,7 @@ const TIME_AS_NUMBER: Problem = "a time is not a number; epoch_ms(…) gives its
 const NUMBER_AND_TEXT: Problem = "a number cannot be compared with this string; use \
     SAFE_CAST(… AS NUMERIC) on the string, or CAST(… AS STRING) on the number";
 const NOT_A_DATE: Problem = "a date like 2023-10-25 is needed; date(…) gives a time's date";
+const BROKEN_ESCAPE: Problem = "the string has a \\u escape that is no character; mend the sender";
 const NOT_A_SCALAR: Problem =
     "an object or array cannot be used whole; name a part of it, like a.b or a[0]";
 
@@ -182,6 +184,16 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The value, if it can be compared with others.
+    #[inline]
+    pub fn scalar(self) -> Result<Self, Problem> {
+        match self {
+            Self::Opaque(json) if json.starts_with('"') => Err(BROKEN_ESCAPE),
+            Self::Opaque(_) => Err(self.mismatch(NOT_A_SCALAR)),
+            _ => Ok(self),
+        }
+    }
+
     /// Any value as text, as a cast gives it.
     pub fn spelled(self) -> Cow<'a, str> {
         match self {
@@ -228,17 +240,16 @@ impl<'a> Value<'a> {
 
     /// Adds the value to `out` as JSON.
     #[inline]
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut impl Write) {
         let written = match self {
             Self::Number(Number::Small { units, scale: 0 }) => serde_json::to_writer(out, units),
             Self::Text(text) => serde_json::to_writer(out, text),
-            Self::Time(time) => serde_json::to_writer(out, time),
+            Self::Time(time) => write_time(*time, out).map_err(serde_json::Error::io),
             Self::Date(date) => serde_json::to_writer(out, date),
             Self::Bool(flag) => serde_json::to_writer(out, flag),
             Self::Null | Self::Absent(_) => serde_json::to_writer(out, &()),
-            Self::Number(number) => std::io::Write::write_fmt(out, format_args!("{number}"))
-                .map_err(serde_json::Error::io),
-            Self::Opaque(json) => return out.extend_from_slice(json.as_bytes()),
+            Self::Number(number) => write!(out, "{number}").map_err(serde_json::Error::io),
+            Self::Opaque(json) => out.write_all(json.as_bytes()).map_err(serde_json::Error::io),
         };
         written.expect("writing a scalar to memory cannot fail");
     }
@@ -249,6 +260,33 @@ impl Type {
     pub fn shared_with(self, other: Self) -> Self {
         let by_rank = [Self::Time, Self::Date, Self::Bool, Self::Number, Self::Text];
         by_rank.into_iter().find(|kind| *kind == self || *kind == other).unwrap_or(Self::Any)
+    }
+}
+
+/// Writes what a timestamp displays, in quotes. That takes several times as long, and a row of
+/// session totals has two.
+fn write_time(time: Timestamp, out: &mut impl Write) -> std::io::Result<()> {
+    let civil = DateTime::from_timestamp_millis(time.millis()).map(|time| time.naive_utc());
+    let Some(civil) = civil.filter(|civil| (0..=9999).contains(&civil.year())) else {
+        return write!(out, "\"{time}\"");
+    };
+    let mut text = *b"\"0000-00-00T00:00:00.000Z\"";
+    let mut put = |digits: std::ops::Range<usize>, mut number: u32| {
+        for digit in text[digits].iter_mut().rev() {
+            (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+        }
+    };
+    let millis = civil.nanosecond() / 1_000_000;
+    put(1..5, civil.year().unsigned_abs());
+    put(6..8, civil.month());
+    put(9..11, civil.day());
+    put(12..14, civil.hour());
+    put(15..17, civil.minute());
+    put(18..20, civil.second());
+    put(21..24, millis);
+    match millis {
+        0 => out.write_all(&text[..20]).and_then(|()| out.write_all(b"Z\"")),
+        _ => out.write_all(&text),
     }
 }
 

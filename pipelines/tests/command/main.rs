@@ -1,5 +1,6 @@
 //! The `tidemill` command, run as users run it.
 
+mod aggregate;
 mod files;
 mod state;
 mod support;

@@ -1,0 +1,152 @@
+//! From a message to its key and the inputs of its aggregates.
+
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use tidemill_engine::{BadSetting, Cause, Context, DoFn, Message, Rejection};
+
+use super::plan::{Form, Reading};
+use super::totals::{Cell, Inputs};
+use super::{Aggregate, Caveats};
+use crate::expr::fields::{Paths, Places, Record};
+use crate::expr::filter::Filter;
+use crate::expr::functions::{CALENDAR, OUTSIDE_CALENDAR};
+use crate::expr::node::{Fault, Node, Operation};
+use crate::expr::value::{Type, Value};
+use crate::expr::{Problem, syntax};
+
+/// The one spelling in JSON of each `--by` value, with [`BETWEEN_KEYS`] between them.
+pub(super) type GroupKey = CompactString;
+
+/// No spelling of a value holds it.
+pub(super) const BETWEEN_KEYS: char = '\n';
+
+#[derive(Clone)]
+pub(super) struct Reader {
+    paths: Paths,
+    filter: Option<Filter>,
+    time: Option<Node>,
+    keys: Vec<Node>,
+    inputs: Vec<(Node, Form)>,
+    places: Places,
+    caveats: Arc<Caveats>,
+    has_seen_every_field: bool,
+}
+
+impl Reader {
+    pub fn new(
+        settings: &Aggregate<'_>,
+        Reading { mut compiler, keys, inputs }: Reading,
+        caveats: Arc<Caveats>,
+    ) -> Result<Self, BadSetting> {
+        let filter = settings.filter.map(|text| Filter::new(text, &mut compiler)).transpose()?;
+        let time = settings.time.map(|(text, _)| {
+            syntax::read("--time", text, syntax::expression, |expr| {
+                compiler.compile_as(Type::Time, expr)
+            })
+        });
+        let (time, paths, places) = (time.transpose()?, compiler.paths, Places::default());
+        Ok(Self { paths, filter, time, keys, inputs, places, caveats, has_seen_every_field: false })
+    }
+
+    /// Nothing for a record that is filtered, and the reason for one that is a dead letter.
+    #[inline]
+    fn read(&mut self, payload: &[u8]) -> Result<Option<(GroupKey, Inputs)>, String> {
+        let record = self.paths.read(payload, &mut self.places).map_err(|why| why.to_string())?;
+        if let Some(filter) = &self.filter
+            && !filter.keeps(&record)?
+        {
+            return Ok(None);
+        }
+        let (mut key, mut inputs) = (GroupKey::default(), Inputs::default());
+        if let Some(time) = &self.time {
+            inputs.millis = event_time(time, &record).map_err(|why| format!("--time: {why}"))?;
+        }
+        for node in &self.keys {
+            add_key(node, &record, &mut key).map_err(|fault| fault.blame("--by", &record))?;
+        }
+        for (node, form) in &self.inputs {
+            let cell = input(node, *form, &record);
+            inputs.cells.push(cell.map_err(|fault| fault.blame("--select", &record))?);
+        }
+        if !self.has_seen_every_field {
+            self.has_seen_every_field = self.caveats.look_for_fields(&record);
+        }
+        Ok(Some((key, inputs)))
+    }
+}
+
+impl DoFn<Message> for Reader {
+    type Output = (GroupKey, Inputs);
+
+    #[inline]
+    fn process(
+        &mut self,
+        message: Message,
+        context: &mut Context<'_, Self::Output>,
+    ) -> Result<(), Cause> {
+        match self.read(&message.payload) {
+            Ok(Some(inputs)) => context.output(inputs),
+            Ok(None) => context.filter(),
+            Err(reason) => context.reject(Rejection::new(reason, &message.payload)),
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn event_time<'a>(node: &'a Node, record: &Record<'a>) -> Result<i64, String> {
+    const NO_TIME: Problem = "a record needs a time to be put in a window; mend the field's \
+        name, or leave such records out with --where";
+    let problem = match node.evaluate_as(Type::Time, record) {
+        Ok(Value::Time(time)) if CALENDAR.contains(&time.millis()) => return Ok(time.millis()),
+        Ok(Value::Time(_)) => OUTSIDE_CALENDAR,
+        Ok(_) => NO_TIME,
+        Err(fault) => return Err(fault.explain(record)),
+    };
+    Err(node.fault(problem).explain(record))
+}
+
+#[inline]
+fn add_key<'a>(node: &'a Node, record: &Record<'a>, key: &mut GroupKey) -> Result<(), Fault<'a>> {
+    if !key.is_empty() {
+        key.push(BETWEEN_KEYS);
+    }
+    // A string with no escape has only one spelling.
+    if let Operation::Field(field) = &node.operation
+        && let Some(json) = record.json(field.slot)
+        && json.starts_with('"')
+        && !json.as_bytes().contains(&b'\\')
+    {
+        key.push_str(json);
+        return Ok(());
+    }
+    spell(node.evaluate(record)?, key).map_err(|problem| node.fault(problem))
+}
+
+/// Adds `value` to `out` as JSON that is the same for all equal values.
+fn spell(value: Value<'_>, out: &mut CompactString) -> Result<(), Problem> {
+    let mut json = smallvec::SmallVec::<[u8; 64]>::new();
+    match value.scalar()? {
+        Value::Number(number) => Value::Number(number.shortest()).write(&mut json),
+        other => other.write(&mut json),
+    }
+    out.push_str(&String::from_utf8_lossy(&json));
+    Ok(())
+}
+
+#[inline]
+fn input<'a>(node: &'a Node, form: Form, record: &Record<'a>) -> Result<Cell, Fault<'a>> {
+    let cell = match (form, node.evaluate(record)?) {
+        (_, Value::Null | Value::Absent(_)) => Ok(Cell::Null),
+        (Form::Presence, _) => Ok(Cell::Bool(true)),
+        (Form::Number | Form::Scalar, Value::Number(number)) => Ok(Cell::Number(number)),
+        (Form::Number, value) => value.number().map(Cell::Number),
+        (Form::Scalar, value) => value.scalar().map(Cell::of),
+        (Form::Identity, value) => {
+            let mut spelling = CompactString::default();
+            spell(value, &mut spelling).map(|()| Cell::Text(spelling))
+        }
+    };
+    cell.map_err(|problem| node.fault(problem))
+}
