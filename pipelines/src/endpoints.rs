@@ -22,6 +22,12 @@ pub struct Endpoints {
 
     #[command(flatten)]
     pubsub: pubsub::Options,
+
+    #[command(flatten, next_help_heading = "Columns")]
+    columns: bigquery::SchemaOptions,
+
+    #[command(flatten)]
+    bigquery: bigquery::Options,
 }
 
 impl Endpoints {
@@ -61,7 +67,11 @@ impl Endpoints {
     ) -> Result<(), BadSetting> {
         match Address::parse("--to", &self.to)? {
             Address::File(path) => rows.write("Write", file::folder(path).append(self.append)),
-            Address::PubSub(_) | Address::BigQuery(_) => {
+            Address::BigQuery(table) => {
+                let sink = bigquery::table(table).schema_options(self.columns.clone());
+                rows.write("Write", sink.options(self.bigquery.clone()));
+            }
+            Address::PubSub(_) => {
                 return Err(BadSetting::new(
                     "--to",
                     &self.to,

@@ -3,6 +3,7 @@
 mod address;
 mod aggregate;
 mod dead_letters;
+mod demo;
 mod endpoints;
 mod load;
 mod sandbox;
@@ -29,6 +30,12 @@ enum Command {
     Aggregate(Box<aggregate::Aggregate>),
     /// Print the records that a job could not take, as JSON lines
     DeadLetters(dead_letters::Listing),
+    /// Run a whole job against the sandbox, and show its table and ledger
+    Demo {
+        /// Which job
+        #[arg(value_enum, default_value_t)]
+        job: demo::Demo,
+    },
     /// Run local stand-ins for the cloud services, and talk to them
     #[command(subcommand)]
     Sandbox(sandbox::Command),
@@ -39,6 +46,7 @@ fn main() -> ExitCode {
         Command::Load(load) => load.run(),
         Command::Aggregate(aggregate) => aggregate.run(),
         Command::DeadLetters(listing) => listing.run(),
+        Command::Demo { job } => job.run(),
         Command::Sandbox(command) => command.run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

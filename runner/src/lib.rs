@@ -53,6 +53,8 @@ pub mod prelude {
         OrFinally, PCollection, Pipeline, Rejection, Repeatedly, Sessions, Sliding, Timestamp,
         Timing, Window, Windowing, days, hours, max_delay, millis, minutes, seconds,
     };
+    #[cfg(feature = "bigquery")]
+    pub use tidemill_operators::bigquery;
     pub use tidemill_operators::file;
     pub use tidemill_operators::json::{Json, ParseJson};
     #[cfg(feature = "pubsub")]

@@ -4,3 +4,4 @@ mod aggregate;
 mod files;
 mod state;
 mod support;
+mod warehouse;
