@@ -50,7 +50,10 @@ impl Path {
         if self.keys.len() > FEW_NAMES {
             return self.by_key.get(key).copied();
         }
-        self.keys.iter().find(|(name, _)| **name == *key).map(|(_, slot)| *slot)
+        self.keys
+            .iter()
+            .find(|(name, _)| name.first() == key.first() && **name == *key)
+            .map(|(_, slot)| *slot)
     }
 
     /// Looks up a key as it stands between its quotes. Few keys need decoding, which is slow.

@@ -4,7 +4,8 @@ use tidemill_engine::BadSetting;
 
 use super::compile::Compiler;
 use super::fields::{Field, Record};
-use super::node::Node;
+use super::node::{Node, Operation};
+use super::number::Number;
 use super::value::{Type, Value};
 use super::{excerpt, syntax};
 
@@ -27,6 +28,14 @@ impl Filter {
     /// Whether `record` passes, or the reason for its dead letter.
     #[inline]
     pub fn keeps(&self, record: &Record<'_>) -> Result<bool, String> {
+        // The commonest condition compares a field with a number, and needs no walk of the tree.
+        if let Operation::Compare(pair, accepts) = &self.0.operation
+            && let (Operation::Field(field), Operation::Constant(Value::Number(bound))) =
+                (&pair[0].operation, &pair[1].operation)
+            && let Some(Ok(number)) = record.json(field.slot).map(Number::parse)
+        {
+            return Ok(accepts(number.compare(bound)));
+        }
         match self.0.evaluate_as(Type::Bool, record) {
             Ok(Value::Bool(passes)) => Ok(passes),
             Ok(Value::Absent(field)) => Err(absence(field, record)),

@@ -147,6 +147,7 @@ impl Number {
         }
     }
 
+    #[inline(never)]
     fn unbounded_sum(&self, term: &Self) -> Self {
         self.apply_small(Arithmetic::Add, term).unwrap_or_else(|| {
             let scale = self.scale().max(term.scale());

@@ -181,6 +181,13 @@ fn totals_are_exact_in_any_order_and_through_a_stop() {
         assert_eq!(rows(&scratch), right);
         members.reverse();
     }
+    let scratch = holding(&[r#""x":1.5"#, r#""x":9223372036854775807"#]);
+    let alone = "--time t --window sliding:2s/1s --select";
+    run(&scratch, alone, &["sum(x) AS s", "--until-end"]).ok();
+    scratch.write("in/b.jsonl", record(2, r#""x":1"#));
+    run(&scratch, alone, &["sum(x) AS s"]).ok();
+    assert!(rows(&scratch)[1].ends_with(r#""s":9223372036854775809.5}"#));
+
     let overflow = by_minute(&holding(&[r#""x":9e999"#; 2]), &["--select", "sum(x) AS s"]);
     overflow.fails(1, "a sum overflows 1,000 digits");
 }

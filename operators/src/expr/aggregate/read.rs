@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use compact_str::CompactString;
-use tidemill_engine::{BadSetting, Cause, Context, DoFn, Message, Rejection};
+use tidemill_engine::{BadSetting, Cause, Context, DoFn, Message, Rejection, Timestamp};
 
 use super::plan::{Form, Reading};
 use super::totals::{Cell, Inputs};
@@ -98,6 +98,13 @@ impl DoFn<Message> for Reader {
 fn event_time<'a>(node: &'a Node, record: &Record<'a>) -> Result<i64, String> {
     const NO_TIME: Problem = "a record needs a time to be put in a window; mend the field's \
         name, or leave such records out with --where";
+    if let Operation::Field(field) = &node.operation
+        && let Some(text) = record.json(field.slot).and_then(unquoted)
+        && let Ok(time) = text.parse::<Timestamp>()
+        && CALENDAR.contains(&time.millis())
+    {
+        return Ok(time.millis());
+    }
     let problem = match node.evaluate_as(Type::Time, record) {
         Ok(Value::Time(time)) if CALENDAR.contains(&time.millis()) => return Ok(time.millis()),
         Ok(Value::Time(_)) => OUTSIDE_CALENDAR,
@@ -105,6 +112,12 @@ fn event_time<'a>(node: &'a Node, record: &Record<'a>) -> Result<i64, String> {
         Err(fault) => return Err(fault.explain(record)),
     };
     Err(node.fault(problem).explain(record))
+}
+
+/// What lies between a JSON string's quotes, with any escapes as they are.
+#[inline]
+fn unquoted(json: &str) -> Option<&str> {
+    json.strip_prefix('"')?.strip_suffix('"')
 }
 
 #[inline]

@@ -1,6 +1,7 @@
 //! The combine function. Each total is the same for any order and grouping of the records.
 
 use std::cmp::Ordering;
+use std::ops::{Deref, DerefMut};
 
 use chrono::{DateTime, Utc};
 use compact_str::CompactString;
@@ -42,7 +43,51 @@ pub(super) struct Inputs {
 }
 
 /// The number of records, and a cell for each fold.
-pub(super) type Totals = (u64, SmallVec<[Cell; 1]>);
+pub(super) type Totals = (u64, Cells);
+
+/// Sliding windows copy totals all the time. A `SmallVec` is larger, and far slower to clone.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Cells {
+    #[serde(rename = "1")]
+    One(Cell),
+    #[serde(rename = "*")]
+    Many(Box<[Cell]>),
+}
+
+impl Clone for Cells {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        match self {
+            &Self::One(Cell::Number(Number::Small { units, scale })) => {
+                Self::One(Cell::Number(Number::Small { units, scale }))
+            }
+            Self::One(cell) => Self::One(cell.clone()),
+            Self::Many(cells) => Self::Many(cells.clone()),
+        }
+    }
+}
+
+impl Deref for Cells {
+    type Target = [Cell];
+
+    #[inline]
+    fn deref(&self) -> &[Cell] {
+        match self {
+            Self::One(cell) => std::slice::from_ref(cell),
+            Self::Many(cells) => cells,
+        }
+    }
+}
+
+impl DerefMut for Cells {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [Cell] {
+        match self {
+            Self::One(cell) => std::slice::from_mut(cell),
+            Self::Many(cells) => cells,
+        }
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Fold {
@@ -59,34 +104,10 @@ pub(super) struct Measures {
     pub description: String,
 }
 
-impl CombineFn<Inputs> for Measures {
-    type Accumulator = Totals;
-    type Output = Totals;
-
-    #[inline]
-    fn create(&self) -> Totals {
-        match self.folds.len() {
-            1 => (0, SmallVec::from_buf([Cell::Null])),
-            count => (0, SmallVec::from_elem(Cell::Null, count)),
-        }
-    }
-
-    #[inline]
-    fn add(&self, (records, totals): &mut Totals, inputs: Inputs) {
-        *records += 1;
-        for ((fold, input), total) in self.folds.iter().zip(totals) {
-            match (fold, &inputs.cells[*input]) {
-                (_, Cell::Null) => {}
-                (Fold::Count, _) => total.fold(Fold::Sum, &Cell::Number(1.into())),
-                (_, input) => total.fold(*fold, input),
-            }
-        }
-    }
-
-    #[inline]
-    fn merge(&self, (records, totals): &mut Totals, (more, mut others): Totals) {
-        *records += more;
-        for (((fold, _), total), other) in self.folds.iter().zip(totals).zip(&mut others) {
+impl Measures {
+    #[inline(never)]
+    fn merge_cells(&self, totals: &mut [Cell], mut others: Cells) {
+        for (((fold, _), total), other) in self.folds.iter().zip(totals).zip(others.iter_mut()) {
             match (total, other) {
                 (_, Cell::Null) => {}
                 (total @ Cell::Null, other) => std::mem::swap(total, other),
@@ -95,6 +116,42 @@ impl CombineFn<Inputs> for Measures {
                 }
                 (total, other) => total.fold(*fold, other),
             }
+        }
+    }
+}
+
+impl CombineFn<Inputs> for Measures {
+    type Accumulator = Totals;
+    type Output = Totals;
+
+    #[inline]
+    fn create(&self) -> Totals {
+        match self.folds.len() {
+            1 => (0, Cells::One(Cell::Null)),
+            count => (0, Cells::Many(vec![Cell::Null; count].into())),
+        }
+    }
+
+    #[inline]
+    fn add(&self, (records, totals): &mut Totals, inputs: Inputs) {
+        *records += 1;
+        for ((fold, input), total) in self.folds.iter().zip(totals.iter_mut()) {
+            match (fold, &inputs.cells[*input]) {
+                (_, Cell::Null) => {}
+                (Fold::Count, _) => total.fold(Fold::Sum, &Cell::Number(1.into())),
+                (_, input) => total.fold(*fold, input),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn merge(&self, (records, totals): &mut Totals, (more, others): Totals) {
+        *records += more;
+        match (totals, others, self.folds.as_slice()) {
+            (Cells::One(Cell::Number(sum)), Cells::One(Cell::Number(term)), [(Fold::Sum, _)]) => {
+                sum.accumulate(&term);
+            }
+            (totals, others, _) => self.merge_cells(totals, others),
         }
     }
 
