@@ -38,6 +38,11 @@ pub use pipeline::{PCollection, Pipeline};
 pub use steps::event_time::{FAR_FUTURE_TIMES, WatermarkPolicy, max_delay};
 pub use steps::grouping::{MISSED_CLOSED_WINDOWS, MISSED_EXPIRED_WINDOWS};
 pub use steps::par_do::{Context, DoFn};
+pub use steps::stateful::{
+    BagState, CombiningState, DROPPED_TIMERS, MapState, MultimapState, OrderedListState, SetState,
+    State, StateReader, StateWriter, StatefulContext, StatefulDoFn, TimeDomain, Timer, TimerSetter,
+    ValueState,
+};
 pub use windowing::trigger::{
     AfterAll, AfterAny, AfterCount, AfterDelay, AfterEach, AfterProcessingTime,
     AfterSynchronizedProcessingTime, AfterWatermark, Always, Never, OrFinally, Repeatedly, Trigger,

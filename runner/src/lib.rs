@@ -53,6 +53,10 @@ pub mod prelude {
         OrFinally, PCollection, Pipeline, Rejection, Repeatedly, Sessions, Sliding, Timestamp,
         Timing, Window, Windowing, days, hours, max_delay, millis, minutes, seconds,
     };
+    pub use tidemill_engine::{
+        BagState, CombiningState, MapState, MultimapState, OrderedListState, SetState, State,
+        StatefulContext, StatefulDoFn, TimeDomain, Timer, ValueState, state,
+    };
     #[cfg(feature = "bigquery")]
     pub use tidemill_operators::bigquery;
     pub use tidemill_operators::file;

@@ -7,5 +7,6 @@ pub(crate) mod par_do;
 pub(crate) mod read;
 mod splits;
 mod spread;
+pub(crate) mod stateful;
 mod window_into;
 pub(crate) mod write;

@@ -4,6 +4,7 @@ mod combining;
 mod element_wise;
 mod jobs;
 mod staging;
+mod state;
 mod transcripts;
 mod watermarks;
 mod windows;
