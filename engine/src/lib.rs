@@ -34,10 +34,13 @@ pub use model::{
     LogEntry, Message, Metric, Moment, Origin, Pane, Provenance, Rejection, StepAccount, StepKind,
     Timestamp, Timing, Window, days, hours, millis, minutes, seconds,
 };
-pub use pipeline::{PCollection, Pipeline};
+pub use pipeline::{PCollection, PTransform, Pipeline};
 pub use steps::event_time::{FAR_FUTURE_TIMES, WatermarkPolicy, max_delay};
 pub use steps::grouping::{MISSED_CLOSED_WINDOWS, MISSED_EXPIRED_WINDOWS};
-pub use steps::par_do::{Context, DoFn};
+pub use steps::map_async::{CallLimits, concurrency};
+pub use steps::par_do::{BundleContext, Context, DoFn};
+pub use steps::partition::{Either, OneOfThree};
+pub use steps::side_input::{SideInputs, View};
 pub use steps::stateful::{
     BagState, CombiningState, DROPPED_TIMERS, MapState, MultimapState, OrderedListState, SetState,
     State, StateReader, StateWriter, StatefulContext, StatefulDoFn, TimeDomain, Timer, TimerSetter,

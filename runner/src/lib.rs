@@ -54,8 +54,9 @@ pub mod prelude {
         Timing, Window, Windowing, days, hours, max_delay, millis, minutes, seconds,
     };
     pub use tidemill_engine::{
-        BagState, CombiningState, MapState, MultimapState, OrderedListState, SetState, State,
-        StatefulContext, StatefulDoFn, TimeDomain, Timer, ValueState, state,
+        BagState, BundleContext, CombiningState, DeadLetter, Either, MapState, MultimapState,
+        OneOfThree, OrderedListState, PTransform, SetState, State, StatefulContext, StatefulDoFn,
+        TimeDomain, Timer, ValueState, View, concurrency, state,
     };
     #[cfg(feature = "bigquery")]
     pub use tidemill_operators::bigquery;

@@ -45,6 +45,11 @@ impl Budget {
         self.0.staged.store(0, Ordering::Relaxed);
     }
 
+    /// Pauses the sources until the permit is dropped.
+    pub(crate) fn exhaust(&self) -> Permit {
+        self.hold(self.0.limit + 1)
+    }
+
     pub(crate) fn is_spent(&self) -> bool {
         self.0.held.load(Ordering::Relaxed) > self.0.limit
     }

@@ -12,9 +12,11 @@ use std::sync::Arc;
 use super::agreement::{Agreement, Board};
 use super::chain::{Output, Receiver};
 use super::key_group::{self, KeyGroup};
+use super::letter_tap::{LetterTap, TakenLetters};
 use super::parcel::Outbox;
 use super::shell::{Operator, Shell};
 use super::tally::Tally;
+use super::waiting_room::WaitingRoom;
 use crate::checkpoint::{Manifest, StoredEntry, StoredState, StoredTables};
 use crate::connector::{Epoch, JobContext};
 use crate::model::batch::SplitId;
@@ -28,6 +30,7 @@ pub(crate) struct Blueprint {
     pub job: JobContext,
     pub manifest: Manifest,
     pub state: StoredState,
+    pub waiting_room: WaitingRoom,
     /// In a test, workers read and tick only when told to. They also encode what they shuffle, as
     /// between processes, which shows whether a type survives the trip.
     pub is_stepped: bool,
@@ -58,6 +61,8 @@ pub(crate) struct Assembly<'a> {
     pub shells: Vec<(NodeId, Shell)>,
     pub shuffles: Vec<Shuffle>,
     current: NodeId,
+    /// The current step's dead letters, if the pipeline takes them as a collection.
+    taken_letters: Option<TakenLetters>,
     receivers: HashMap<NodeId, Vec<Box<dyn Any>>>,
     split_times: HashMap<NodeId, SplitTimes>,
 }
@@ -74,20 +79,39 @@ impl<'a> Assembly<'a> {
             shells,
             shuffles,
             current,
+            taken_letters: None,
             receivers,
             split_times,
         };
         for (id, node) in blueprint.graph.nodes.iter().enumerate().rev() {
             assembly.current = id;
+            assembly.taken_letters =
+                blueprint.graph.branch(id, Branch::DeadLetters).map(|_| TakenLetters::default());
             match &node.role {
-                Role::Source(source) => source.build(&mut assembly)?,
+                Role::Source(source) => {
+                    source.build(&mut assembly)?;
+                    assembly.gate_source();
+                }
                 Role::Sink(sink) => sink.build(&mut assembly)?,
-                Role::Fused(build) | Role::Stateful { build, .. } => build(&mut assembly)?,
+                Role::Fused(build) | Role::Relay(build) | Role::Stateful { build, .. } => {
+                    build(&mut assembly)?
+                }
                 Role::Branch(_) => {}
             }
         }
         assembly.shells.reverse();
         Ok(assembly)
+    }
+
+    /// Has the source just built heed the elements that wait for side inputs. A stepped job
+    /// reads what it is told to.
+    fn gate_source(&mut self) {
+        let Blueprint { graph, waiting_room, is_stepped, .. } = self.blueprint;
+        if !is_stepped && graph.nodes.iter().any(|node| node.is_side_input) {
+            let feeds_side_input = graph.feeds_side_input(self.current);
+            let gated = self.feeds.pop().map(|feed| waiting_room.gate(feed, feeds_side_input));
+            self.feeds.extend(gated);
+        }
     }
 
     fn node(&self) -> &'a Node {
@@ -107,7 +131,12 @@ impl<'a> Assembly<'a> {
     }
 
     pub fn tally(&self) -> Tally {
-        Tally::new(self.step(), self.job().clone(), self.blueprint.graph.keeps_source_bytes)
+        Tally::new(
+            self.step(),
+            self.job().clone(),
+            self.blueprint.graph.keeps_source_bytes,
+            self.taken_letters.clone(),
+        )
     }
 
     pub fn tables(&self, split: Option<&str>) -> &'a StoredTables {
@@ -125,8 +154,12 @@ impl<'a> Assembly<'a> {
     }
 
     /// The steps that take this one's output.
-    pub fn output<T: 'static>(&mut self) -> Output<T> {
-        self.output_of(self.current)
+    pub fn output<T: Clone + 'static>(&mut self) -> Output<T> {
+        let output = self.output_of(self.current);
+        match self.taken_letters.clone().zip(self.branch(Branch::DeadLetters)) {
+            Some((taken, letters)) => Output(vec![Box::new(LetterTap { taken, letters, output })]),
+            None => output,
+        }
     }
 
     /// The steps that take one of this step's further outputs, if the pipeline has asked for it.
@@ -160,7 +193,11 @@ impl<'a> Assembly<'a> {
 
     /// Puts this step's operator in a shell.
     pub fn host(&mut self, operator: impl Operator + 'static) {
-        let is_stateful = matches!(self.node().role, Role::Stateful { .. });
+        let is_stateful = match self.node().role {
+            // Its inputs do not repeat their watermarks after a restore.
+            Role::Relay(_) => self.blueprint.graph.feeds_state(self.current),
+            ref role => matches!(role, Role::Stateful { .. }),
+        };
         let inputs = 0..self.node().inputs.len().max(1);
         let restored =
             |input| if is_stateful { self.input_watermark(input) } else { Timestamp::MIN };

@@ -106,6 +106,8 @@ impl<'scope> Wiring<'_, 'scope> {
 
     fn shell(&mut self, node: NodeId, mut shell: Shell, uplink: Uplink) {
         let mut builder = OperatorBuilder::new("Shell".to_owned(), self.scope);
+        let address = builder.operator_info().address.to_vec();
+        shell.connect(self.scope.worker().sync_activator_for(address));
         let mut inputs = Vec::new();
         for (shuffle, stream) in self.loose.extract_if(.., |(shuffle, _)| shuffle.to == node) {
             let pact = Exchange::new(|parcel: &Parcel| parcel.to as u64);
@@ -151,13 +153,14 @@ fn catch_up(
     outlets: &mut Outlets,
     uplink: &Uplink,
 ) -> Result<()> {
-    // The frontier is empty only when the job is being torn down.
-    while shell.now() < frontier && frontier != Stamp::END {
+    shell.poll()?;
+    while shell.can_move(frontier) {
         let snapshot = shell.catch_up(frontier)?;
         outlets.advance_to(shell.now());
         if let Some(snapshot) = snapshot {
             uplink.submit(snapshot);
             shell.begin_epoch()?;
+            shell.poll()?;
         }
     }
     outlets.flush();

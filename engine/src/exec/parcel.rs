@@ -35,12 +35,16 @@ pub(crate) enum Cargo {
 }
 
 impl Cargo {
+    /// What [`Outbox::keep`] was given.
+    pub fn kept<C: 'static>(self) -> C {
+        let Self::Moved(value) = self else { unreachable!("kept cargo is never encoded") };
+        *value.downcast().expect("one step makes both ends of a shuffle")
+    }
+
     pub fn unpack<C: DeserializeOwned + 'static>(self) -> Result<C, CodecError> {
         match self {
             Self::Encoded(bytes) => codec::decode(&bytes),
-            Self::Moved(value) => {
-                Ok(*value.downcast().expect("one step makes both ends of a shuffle"))
-            }
+            Self::Moved(_) => Ok(self.kept()),
         }
     }
 }
@@ -70,6 +74,11 @@ impl Outbox {
         };
         self.post(to, Content::Cargo(cargo));
         Ok(())
+    }
+
+    /// Sends to this worker itself, which needs no encoding.
+    pub fn keep<C: Send + 'static>(&self, cargo: C) {
+        self.post(self.worker, Content::Cargo(Cargo::Moved(Box::new(cargo))));
     }
 
     /// Tells every worker that this one's watermark has risen.

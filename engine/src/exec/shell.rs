@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use timely::scheduling::SyncActivator;
+
 use super::chain::Snapshot;
 use super::parcel::{Cargo, Content, Parcel};
 use super::stamp::Stamp;
@@ -24,6 +26,19 @@ pub(crate) trait Operator {
 
     /// Adds what changed to the snapshot, and signals the end of the epoch.
     fn end_epoch(&mut self, snapshot: &mut Snapshot) -> Result<()>;
+
+    /// Called first, with the means for work on other threads to have the operator polled.
+    fn connect(&mut self, _activator: SyncActivator) {}
+
+    /// Called whenever the shell runs, to hand on what other threads have finished.
+    fn poll(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Asked once the epoch's input is all in. After a no, it is asked again at each poll.
+    fn can_end_epoch(&mut self) -> bool {
+        true
+    }
 }
 
 struct Arrival {
@@ -62,6 +77,21 @@ impl Shell {
 
     pub(super) fn now(&self) -> Stamp {
         self.now
+    }
+
+    pub(super) fn connect(&mut self, activator: SyncActivator) {
+        self.operator.connect(activator);
+    }
+
+    pub(super) fn poll(&mut self) -> Result<()> {
+        self.guarded(|operator| operator.poll())
+    }
+
+    /// Whether [`catch_up`](Self::catch_up) has something to do, and may do it.
+    pub(super) fn can_move(&mut self, frontier: Stamp) -> bool {
+        // The frontier is empty only when the job is being torn down.
+        let is_behind = self.now < frontier && frontier != Stamp::END;
+        is_behind && (frontier < self.now.next_epoch() || self.operator.can_end_epoch())
     }
 
     pub(super) fn accept(&mut self, stamp: Stamp, input: usize, parcel: Parcel) -> Result<()> {

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::chain::Snapshot;
+use super::letter_tap::TakenLetters;
 use crate::connector::{JobContext, Permit};
 use crate::{Cause, Counts, DeadLetter, Error, Metric, Origin, Provenance, Rejection, Result};
 
@@ -19,6 +20,8 @@ pub(crate) struct Tally {
     /// A step has few, so a search beats a hash.
     metrics: Vec<(&'static str, Metric)>,
     letters: Vec<DeadLetter>,
+    /// Where letters go instead, if the pipeline takes them as a collection.
+    taken: Option<TakenLetters>,
     permits: Vec<Permit>,
     letter_bytes: usize,
     keep_source_bytes: bool,
@@ -26,7 +29,12 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub fn new(step: Arc<str>, job: JobContext, keep_source_bytes: bool) -> Self {
+    pub fn new(
+        step: Arc<str>,
+        job: JobContext,
+        keep_source_bytes: bool,
+        taken: Option<TakenLetters>,
+    ) -> Self {
         let (counts, metrics, letters, permits) = Default::default();
         Self {
             step,
@@ -34,6 +42,7 @@ impl Tally {
             record: 0,
             metrics,
             letters,
+            taken,
             permits,
             letter_bytes: 0,
             keep_source_bytes,
@@ -50,7 +59,10 @@ impl Tally {
     pub fn keep(&mut self, rejection: Rejection) {
         let letter = rejection.into_letter(&self.step, self.keep_source_bytes);
         let bytes = size_of::<DeadLetter>() + letter.value.len() + letter.reason.len();
-        self.letters.push(letter);
+        match &self.taken {
+            Some(taken) => taken.push(letter),
+            None => self.letters.push(letter),
+        }
         self.permits.push(self.job.budget.hold(bytes));
         self.letter_bytes += bytes;
         if self.letter_bytes > LETTER_BYTES_PER_CHECKPOINT {
@@ -65,6 +77,15 @@ impl Tally {
             Some((_, metric)) => metric.absorb(reading),
             None => self.metrics.push((name, reading)),
         }
+    }
+
+    #[inline]
+    pub fn observe(&mut self, name: &'static str, value: i64) {
+        self.measure(name, Metric::Distribution { count: 1, sum: value, min: value, max: value });
+    }
+
+    pub fn gauge(&mut self, name: &'static str, value: i64) {
+        self.measure(name, Metric::Gauge { value, at: self.job.now() });
     }
 
     /// Counts elements that went through unchanged.

@@ -241,6 +241,7 @@ impl Coordinator {
 
         let ledger = self.journal.draft.ledger();
         let verdict = Verdict {
+            graph: &self.graph,
             limit: self.config.max_dead_letters,
             before: &self.journal.durable().map(Manifest::ledger).unwrap_or_default(),
             after: &ledger,

@@ -3,11 +3,13 @@
 //! The check comes before the checkpoint that would pass the limit. So those records stay
 //! unread, and the mended job takes them as if nothing had happened.
 
-use crate::{DeadLetter, Error, Ledger, Result};
+use crate::pipeline::graph::Graph;
+use crate::{DeadLetter, Error, Ledger, Result, StepKind};
 
 const TRIAL_RECORDS: u64 = 1000;
 
 pub(super) struct Verdict<'a> {
+    pub graph: &'a Graph,
     pub limit: Option<u64>,
     pub before: &'a Ledger,
     pub after: &'a Ledger,
@@ -24,7 +26,7 @@ impl Verdict<'_> {
                 "Mend the cause or raise the limit, and run the job again: it takes up the records since its last checkpoint.",
             )),
             None if self.has_failed_its_trial() => Err(self.failure(
-                format!("every record was rejected ({} of them)", after.dead_letters),
+                format!("every record was rejected ({} of them)", after.read - after.duplicates),
                 "Mend the cause and run the job again, or give --max-dead-letters to keep such records as dead letters.",
             )),
             _ => Ok(()),
@@ -33,10 +35,17 @@ impl Verdict<'_> {
 
     fn has_failed_its_trial(&self) -> bool {
         let distinct = |ledger: &Ledger| ledger.read - ledger.duplicates;
-        let (before, after) = (self.before, self.after);
+        // What becomes of a letter says nothing about the records: it is not a row written, and
+        // refusing it does not refuse its record twice.
+        let letter_steps = self.graph.letter_steps();
+        let steps = self.after.steps.iter().filter(|step| !letter_steps.contains(&&*step.name));
+        let (before, after) = (self.before, &Ledger::of(steps.cloned().collect()));
         let is_over = distinct(after) >= TRIAL_RECORDS || self.input_has_ended;
-        let is_pending = after.steps.iter().any(|step| step.counts.pending > 0);
-        let took_some = is_pending || after.written + after.filtered + after.late > 0;
+        let holds_some = after.steps.iter().any(|step| match step.kind {
+            StepKind::Transform => step.counts.consumed > step.counts.emitted,
+            _ => step.counts.pending > 0,
+        });
+        let took_some = holds_some || after.written + after.filtered + after.late > 0;
         let rejected_all =
             after.dead_letters > 0 && after.dead_letters == distinct(after) && !took_some;
         distinct(before) < TRIAL_RECORDS && is_over && rejected_all

@@ -12,6 +12,7 @@ use crate::checkpoint::{Identity, Journal, Log, Manifest, StateError, Store};
 use crate::connector::{Budget, JobContext};
 use crate::exec::assembly::Blueprint;
 use crate::exec::clock::Clock;
+use crate::exec::waiting_room::WaitingRoom;
 use crate::pipeline::graph::{Graph, Role};
 use crate::{Error, Result, StepKind};
 
@@ -65,7 +66,7 @@ pub(super) async fn start(
         let opened = match &mut node.role {
             Role::Sink(sink) => sink.open(&job).await,
             Role::Source(source) => source.open(&job).await,
-            Role::Fused(_) | Role::Stateful { .. } | Role::Branch(_) => Ok(()),
+            Role::Fused(_) | Role::Relay(_) | Role::Stateful { .. } | Role::Branch(_) => Ok(()),
         };
         opened.map_err(|cause| Error::in_step(&node.name, cause))?;
     }
@@ -82,7 +83,7 @@ pub(super) async fn start(
             Role::Source(source) => {
                 source.settle(journal.draft.positions.entry(node.name.to_string()).or_default())
             }
-            Role::Fused(_) | Role::Stateful { .. } | Role::Branch(_) => Ok(()),
+            Role::Fused(_) | Role::Relay(_) | Role::Stateful { .. } | Role::Branch(_) => Ok(()),
         };
         begun.map_err(|cause| Error::in_step(&node.name, cause))?;
     }
@@ -93,7 +94,10 @@ pub(super) async fn start(
     monitor.publish(journal.draft.ledger());
 
     let (graph, manifest) = (Arc::new(graph), journal.draft.clone());
-    Ok((journal, Blueprint { graph, job, manifest, state, is_stepped }))
+    Ok((
+        journal,
+        Blueprint { graph, job, manifest, state, waiting_room: WaitingRoom::default(), is_stepped },
+    ))
 }
 
 fn check_fit(

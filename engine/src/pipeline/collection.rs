@@ -6,15 +6,17 @@ use std::rc::Rc;
 
 use super::graph::{Branch, Graph, NodeId, Role};
 use crate::exec::assembly::Assembly;
-use crate::{Element, Result, WindowingStrategy};
+use crate::{DeadLetter, Element, Result, WindowingStrategy};
 
 /// The elements that a step of a [`Pipeline`](crate::Pipeline) gives, bounded or not.
 ///
 /// Each method adds a step and returns its output. A collection may feed any number of steps.
 #[must_use = "a collection must be written, used by another step, or discarded"]
 pub struct PCollection<T> {
-    graph: Rc<RefCell<Graph>>,
+    pub(super) graph: Rc<RefCell<Graph>>,
     node: NodeId,
+    /// The step whose dead letters are this collection's: `node`, unless that only tidies up.
+    rejecter: NodeId,
     pub(crate) traits: Traits,
     elements: PhantomData<fn() -> T>,
 }
@@ -32,13 +34,34 @@ pub(crate) struct Traits {
 
 impl<T> Clone for PCollection<T> {
     fn clone(&self) -> Self {
-        Self::new(self.graph.clone(), self.node, self.traits.clone())
+        self.retyped()
     }
 }
 
 impl<T> PCollection<T> {
     pub(super) fn new(graph: Rc<RefCell<Graph>>, node: NodeId, traits: Traits) -> Self {
-        Self { graph, node, traits, elements: PhantomData }
+        Self { graph, node, rejecter: node, traits, elements: PhantomData }
+    }
+
+    /// A handle that serves only to name this collection as an input.
+    pub(crate) fn erased(&self) -> PCollection<()> {
+        self.retyped()
+    }
+
+    fn retyped<U>(&self) -> PCollection<U> {
+        let (graph, traits) = (self.graph.clone(), self.traits.clone());
+        PCollection {
+            graph,
+            node: self.node,
+            rejecter: self.rejecter,
+            traits,
+            elements: PhantomData,
+        }
+    }
+
+    /// This collection, as the output of a transform whose dead letters are those of `step`.
+    pub(crate) fn with_letters_of<U>(self, step: &PCollection<U>) -> Self {
+        Self { rejecter: step.rejecter, ..self }
     }
 }
 
@@ -61,10 +84,25 @@ impl<T: Element> PCollection<T> {
         self.traits.has_event_time
     }
 
+    /// The dead letters of the step that made this collection, late elements included. They come
+    /// here instead of being kept with the state, and the ledger still counts them.
+    ///
+    /// Each is in the global window, at its element's event time.
+    pub fn dead_letters(&self) -> PCollection<DeadLetter> {
+        let step = PCollection::<T>::new(self.graph.clone(), self.rejecter, self.traits.clone());
+        if matches!(self.graph.borrow().nodes[step.node].role, Role::Source(_) | Role::Branch(_)) {
+            let problem = "dead_letters() cannot be taken here; call it on the collection that the fallible step returns";
+            self.refuse(&self.step_name(), problem);
+        }
+        step.branch(Branch::DeadLetters)
+    }
+
     /// Stops the pipeline from starting, because of a mistake in the step called `step`.
     /// `problem` says what is wrong, and the way out.
     pub fn refuse(&self, step: &str, problem: impl ToString) {
-        self.graph.borrow_mut().refuse(step, problem);
+        let is_own = step == self.step_name();
+        let step = if is_own { step.to_owned() } else { self.graph.borrow().qualified(step) };
+        self.graph.borrow_mut().refuse(&step, problem);
     }
 
     pub(crate) fn step_name(&self) -> String {
@@ -73,8 +111,9 @@ impl<T: Element> PCollection<T> {
 
     /// A name for a step that the engine adds after this one. Such a step keeps no state.
     pub(crate) fn unused_name(&self, purpose: &str) -> String {
-        let mut name = format!("{}/{purpose}", self.step_name());
-        while self.graph.borrow().find(&name).is_some() {
+        let (step, graph) = (self.step_name(), self.graph.borrow());
+        let mut name = format!("{}/{purpose}", step.strip_prefix(&graph.scope).unwrap_or(&step));
+        while graph.find(&graph.qualified(&name)).is_some() {
             name.push('\'');
         }
         name
@@ -87,15 +126,53 @@ impl<T: Element> PCollection<T> {
     }
 
     pub(crate) fn then<U>(&self, name: &str, role: Role) -> PCollection<U> {
-        let node = self.graph.borrow_mut().add(name, vec![self.node], role);
+        self.merge::<T, U>(name, &[], role)
+    }
+
+    /// Adds a step whose inputs are this collection and then `others`.
+    pub(crate) fn merge<O, U>(
+        &self,
+        name: &str,
+        others: &[PCollection<O>],
+        role: Role,
+    ) -> PCollection<U> {
+        let mut inputs = vec![self.node];
+        for other in others {
+            match Rc::ptr_eq(&self.graph, &other.graph) {
+                true => inputs.push(other.node),
+                false => self.refuse(
+                    name,
+                    "its inputs belong to different pipelines; read them all from one Pipeline",
+                ),
+            }
+        }
+        let node = self.graph.borrow_mut().add(name, inputs, role);
         PCollection::new(self.graph.clone(), node, self.traits.clone())
+    }
+
+    pub(crate) fn mark_side_input(&self) {
+        self.graph.borrow_mut().nodes[self.node].is_side_input = true;
     }
 
     /// A further output of this collection's step, in the global window.
     pub(crate) fn branch<U>(&self, branch: Branch) -> PCollection<U> {
-        let mut output = self.then(&self.unused_name(&format!("{branch:?}")), Role::Branch(branch));
+        let mut output = self.output(branch);
         output.traits.strategy = WindowingStrategy::default();
+        output.traits.windows_are_assigned = true;
         output
+    }
+
+    /// One of the outputs that this collection's step divides its input among.
+    pub(crate) fn part<U>(&self, index: usize) -> PCollection<U> {
+        self.output(Branch::Part(index))
+    }
+
+    fn output<U>(&self, branch: Branch) -> PCollection<U> {
+        let known = self.graph.borrow().branch(self.node, branch);
+        match known {
+            Some(node) => PCollection::new(self.graph.clone(), node, self.traits.clone()),
+            None => self.then(&self.unused_name(&format!("{branch:?}")), Role::Branch(branch)),
+        }
     }
 
     pub(crate) fn fuse<U>(

@@ -22,6 +22,8 @@ pub(crate) enum Role {
         description: String,
         build: Build,
     },
+    /// It starts a stage, as a stateful step does, but a checkpoint holds none of its elements.
+    Relay(Build),
     Sink(Box<dyn AnySink>),
     /// Not a step, but a further output of the step that is its input.
     Branch(Branch),
@@ -30,6 +32,8 @@ pub(crate) enum Role {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Branch {
     Late,
+    DeadLetters,
+    Part(usize),
 }
 
 pub(crate) struct Node {
@@ -38,12 +42,16 @@ pub(crate) struct Node {
     pub role: Role,
     /// Whether its output may go nowhere.
     pub is_terminal: bool,
+    /// Whether its output is the panes of a view that some step reads.
+    pub is_side_input: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Graph {
     pub nodes: Vec<Node>,
     pub keeps_source_bytes: bool,
+    /// What goes before the name of each step that is added now: the composites that it is in.
+    pub scope: String,
     /// The first mistake made in putting the pipeline together.
     mistake: Option<Error>,
 }
@@ -53,18 +61,29 @@ impl Node {
         match self.role {
             Role::Source(_) => StepKind::Source,
             Role::Sink(_) => StepKind::Sink,
-            Role::Fused(_) | Role::Stateful { .. } | Role::Branch(_) => StepKind::Transform,
+            _ => StepKind::Transform,
         }
     }
 }
 
 impl Graph {
+    pub fn qualified(&self, name: &str) -> String {
+        format!("{}{name}", self.scope)
+    }
+
     pub fn add(&mut self, name: &str, inputs: Vec<NodeId>, role: Role) -> NodeId {
+        let name = &*self.qualified(name);
         if self.find(name).is_some() {
             self.refuse(name, "another step has this name; state and counts are kept by name, so give each its own");
         }
         let is_terminal = matches!(role, Role::Sink(_));
-        self.nodes.push(Node { name: name.into(), inputs, role, is_terminal });
+        self.nodes.push(Node {
+            name: name.into(),
+            inputs,
+            role,
+            is_terminal,
+            is_side_input: false,
+        });
         self.nodes.len() - 1
     }
 
@@ -95,7 +114,7 @@ impl Graph {
     /// The source or stateful step that `id` is fused to, or `id` if it is one.
     pub fn root(&self, id: NodeId) -> NodeId {
         match self.nodes[id].role {
-            Role::Source(_) | Role::Stateful { .. } => id,
+            Role::Source(_) | Role::Stateful { .. } | Role::Relay(_) => id,
             Role::Fused(_) | Role::Sink(_) | Role::Branch(_) => self.root(self.nodes[id].inputs[0]),
         }
     }
@@ -117,7 +136,7 @@ impl Graph {
     pub fn has_shell(&self, id: NodeId) -> bool {
         match &self.nodes[id].role {
             Role::Source(source) => source.is_spread(),
-            role => matches!(role, Role::Stateful { .. }),
+            role => matches!(role, Role::Stateful { .. } | Role::Relay(_)),
         }
     }
 
@@ -127,6 +146,36 @@ impl Graph {
         self.consumers(id).any(|consumer| is_stateful(consumer) || self.feeds_state(consumer))
     }
 
+    /// Whether a side input is made, in any number of steps, from the output of `id`.
+    pub fn feeds_side_input(&self, id: NodeId) -> bool {
+        let mut feeds = vec![false; self.nodes.len()];
+        for (at, node) in self.nodes.iter().enumerate().rev() {
+            feeds[at] |= node.is_side_input;
+            if feeds[at] {
+                node.inputs.iter().for_each(|input| feeds[*input] = true);
+            }
+        }
+        feeds[id]
+    }
+
+    /// The steps whose input all comes from dead letters that were taken as a collection.
+    pub fn letter_steps(&self) -> Vec<&str> {
+        let mut are_letters = Vec::new();
+        for node in &self.nodes {
+            are_letters.push(match node.role {
+                Role::Source(_) => false,
+                Role::Branch(Branch::DeadLetters) => true,
+                _ => node.inputs.iter().all(|input| are_letters[*input]),
+            });
+        }
+        self.nodes
+            .iter()
+            .zip(are_letters)
+            .filter(|(_, is)| *is)
+            .map(|(node, _)| &*node.name)
+            .collect()
+    }
+
     pub fn identities(&self, project: Option<&str>) -> Result<BTreeMap<String, Identity>> {
         let mut identities = BTreeMap::new();
         for node in &self.nodes {
@@ -134,7 +183,7 @@ impl Graph {
                 Role::Source(source) => source.identity(project),
                 Role::Sink(sink) => sink.identity(project),
                 Role::Stateful { description, .. } => Ok(description.clone()),
-                Role::Fused(_) | Role::Branch(_) => continue,
+                Role::Fused(_) | Role::Relay(_) | Role::Branch(_) => continue,
             };
             let description = description.map_err(|cause| Error::in_step(&node.name, cause))?;
             identities.insert(node.name.to_string(), Identity { kind: node.kind(), description });

@@ -4,6 +4,7 @@
 //! its step's name when the job starts.
 
 mod collection;
+mod composite;
 pub(crate) mod graph;
 
 use std::cell::RefCell;
@@ -11,6 +12,7 @@ use std::rc::Rc;
 
 pub use collection::PCollection;
 pub(crate) use collection::Traits;
+pub use composite::PTransform;
 use graph::{Graph, Role};
 
 use crate::connector::Source;

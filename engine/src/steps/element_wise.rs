@@ -96,11 +96,54 @@ impl<T: Element> PCollection<T> {
         })
     }
 
-    fn each<U: Element>(
+    /// Shows each element to `look`, and hands it on. A crash may show an element again.
+    pub fn inspect(&self, name: &str, look: impl Fn(&T) + Send + Sync + 'static) -> PCollection<T> {
+        self.map(name, move |element| {
+            look(&element);
+            element
+        })
+    }
+
+    /// Pairs each element with the key that `key` makes of it.
+    pub fn key_by<K: Element>(
+        &self,
+        name: &str,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> PCollection<(K, T)> {
+        self.map(name, move |element| (key(&element), element))
+    }
+
+    pub(super) fn each<U: Element>(
         &self,
         name: &str,
         function: impl Fn(T, &mut Context<'_, U>) + Send + Sync + 'static,
     ) -> PCollection<U> {
         self.par_do_blind(name, Closure(Arc::new(function), PhantomData))
+    }
+}
+
+impl<K: Element, V: Element> PCollection<(K, V)> {
+    /// The key of each pair.
+    pub fn keys(&self, name: &str) -> PCollection<K> {
+        self.map(name, |(key, _)| key)
+    }
+
+    /// The value of each pair.
+    pub fn values(&self, name: &str) -> PCollection<V> {
+        self.map(name, |(_, value)| value)
+    }
+
+    /// Replaces each pair's value with what `function` makes of it.
+    pub fn map_values<U: Element>(
+        &self,
+        name: &str,
+        function: impl Fn(V) -> U + Send + Sync + 'static,
+    ) -> PCollection<(K, U)> {
+        self.map(name, move |(key, value)| (key, function(value)))
+    }
+
+    /// Makes each pair's value its key, and its key its value.
+    pub fn swap(&self, name: &str) -> PCollection<(V, K)> {
+        self.map(name, |(key, value)| (value, key))
     }
 }

@@ -2,9 +2,15 @@
 
 mod element_wise;
 pub(crate) mod event_time;
+mod flatten;
+mod globally;
 pub(crate) mod grouping;
+mod join;
+pub(crate) mod map_async;
 pub(crate) mod par_do;
+pub(crate) mod partition;
 pub(crate) mod read;
+pub(crate) mod side_input;
 mod splits;
 mod spread;
 pub(crate) mod stateful;

@@ -2,6 +2,7 @@
 
 mod create;
 mod per_key;
+mod periodic_impulse;
 mod project;
 mod reduce;
 mod sketches;
@@ -10,6 +11,7 @@ mod totals;
 
 pub use create::Create;
 pub use per_key::{CountPerElement, PerKey};
+pub use periodic_impulse::PeriodicImpulse;
 pub use project::{Project, project};
 pub use reduce::{Latest, Max, Min, Reduce, reduce};
 pub use sketches::{ApproximateDistinct, ApproximateQuantiles};

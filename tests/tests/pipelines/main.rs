@@ -1,8 +1,12 @@
 //! Whole pipelines on the public API. They share one binary, which keeps the build quick.
 
+mod calls;
 mod combining;
 mod element_wise;
+mod flow_jobs;
 mod jobs;
+mod joins;
+mod side_inputs;
 mod staging;
 mod state;
 mod transcripts;

@@ -164,8 +164,7 @@ impl<'a, K, U> StatefulContext<'a, K, U> {
     /// Adds a value to the step's distribution called `name`.
     #[inline]
     pub fn observe(&mut self, name: &'static str, value: i64) {
-        let reading = Metric::Distribution { count: 1, sum: value, min: value, max: value };
-        self.call.tally.measure(name, reading);
+        self.call.tally.observe(name, value);
     }
 
     /// Sets the step's gauge called `name`.
