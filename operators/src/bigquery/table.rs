@@ -22,6 +22,8 @@ use crate::rows::shape::Shape;
 const INFERRED_LABEL: (&str, &str) = ("tidemill-schema", "inferred");
 /// The least time between two readings of one table's schema.
 const RECHECK_EVERY: Duration = millis(250);
+/// Patches count against a daily quota, so one that does not take is not repeated for ever.
+const MOST_PATCHES: usize = 3;
 const MOST_REPORTED_FIELDS: usize = 100;
 
 pub(super) struct Table {
@@ -118,6 +120,7 @@ impl Table {
     async fn bring_up_to(&self, mut wanted: Shape) -> Result<Option<TableResource>, Cause> {
         let Service { rest, settings, .. } = &*self.service;
         let mut backoff = Backoff::new(format!("settle the columns of {}", self.name));
+        let mut patches = 0;
         for round in 0.. {
             if round > 2 {
                 backoff.wait("the table does not yet show the change").await;
@@ -139,16 +142,26 @@ impl Table {
             if added == 0 {
                 return Ok(Some(table));
             }
-            match rest.patch(&self.name, &fields, table.etag.as_deref()).await {
-                Ok(true) => tracing::info!("added {added} column(s) to {}", self.name),
-                Ok(false) => {}
-                Err(refusal) if refusal.status == StatusCode::BAD_REQUEST && !wanted.is_blank() => {
-                    // Data must not stop the job: the rows that wanted the columns are rejected.
-                    tracing::warn!("{refusal}");
-                    wanted = Shape::default();
+            let failure: Cause = match rest.patch(&self.name, &fields, table.etag.as_deref()).await
+            {
+                Ok(true) if patches == MOST_PATCHES => {
+                    format!("{} accepts new columns and then does not have them", self.name).into()
                 }
+                Ok(true) => {
+                    tracing::info!("added {added} column(s) to {}", self.name);
+                    patches += 1;
+                    continue;
+                }
+                Ok(false) => continue,
+                Err(refusal) if refusal.status == StatusCode::BAD_REQUEST => refusal.into(),
                 Err(refusal) => return Err(refusal.into()),
+            };
+            if wanted.is_blank() {
+                return Err(failure);
             }
+            // Data must not stop the job: the rows that wanted the columns are rejected.
+            tracing::warn!("{failure}");
+            wanted = Shape::default();
         }
         Ok(None)
     }
