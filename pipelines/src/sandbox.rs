@@ -44,6 +44,7 @@ pub enum Command {
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Warehouse {
     Bigquery,
+    Snowflake,
 }
 
 impl Command {
@@ -70,12 +71,13 @@ impl Command {
                     );
                 }
             }
-            Self::Sql { dir, warehouse: Warehouse::Bigquery, statement } => {
+            Self::Sql { dir, warehouse, statement } => {
+                let rows = match warehouse {
+                    Warehouse::Bigquery => Remote::open(dir)?.sql(&statement)?,
+                    Warehouse::Snowflake => Remote::open(dir)?.snowflake_sql(&statement)?,
+                };
                 let mut out = io::BufWriter::new(io::stdout().lock());
-                Remote::open(dir)?
-                    .sql(&statement)?
-                    .iter()
-                    .try_for_each(|row| writeln!(out, "{row}"))?;
+                rows.iter().try_for_each(|row| writeln!(out, "{row}"))?;
                 out.flush()?;
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::http::{HeaderMap, header};
 use parking_lot::Mutex;
 
-/// A handle to the token that every service demands, if any.
+/// A handle to the token that Google's services demand, if any.
 #[derive(Clone, Debug, Default)]
 pub struct Auth {
     token: Arc<Mutex<Option<String>>>,

@@ -1,7 +1,7 @@
 //! The crate's error type.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tonic::{Code, Status};
 
@@ -40,6 +40,12 @@ impl Error {
     /// For `map_err`: names the action that an I/O error interrupted.
     pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: action.into(), cause }
+    }
+
+    /// A warehouse's database could not be opened.
+    pub(crate) fn opening(file: Option<&Path>, cause: String) -> Self {
+        let place = file.unwrap_or(Path::new("a database in memory"));
+        Self::io(format!("open {}", place.display()))(io::Error::other(cause))
     }
 }
 

@@ -3,9 +3,11 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::{panic, thread};
 
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
+use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -81,6 +83,13 @@ impl Host {
             Ok((listener, address))
         };
         self.runtime.block_on(bind).map_err(Error::io("listen on 127.0.0.1"))
+    }
+
+    /// Serves HTTP on a port from [`Host::listen`].
+    pub fn serve_http(&self, listener: TcpListener, router: Router) {
+        // Only latency depends on the option.
+        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+        self.runtime.spawn(axum::serve(listener, router).into_future());
     }
 
     /// Serves gRPC on a free port. Every call's token is checked, and other methods than those of

@@ -8,6 +8,7 @@
 mod auth;
 pub mod bigquery;
 mod clock;
+mod decimal;
 mod directory;
 mod error;
 mod faults;
@@ -15,6 +16,8 @@ mod host;
 pub mod pubsub;
 mod remote;
 mod sandbox;
+pub mod snowflake;
+mod sqlite;
 
 pub use error::{Error, Result};
 pub use faults::When;

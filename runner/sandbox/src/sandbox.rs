@@ -10,6 +10,7 @@ use crate::bigquery::BigQuery;
 use crate::directory::Directory;
 use crate::host::{Host, Runtime};
 use crate::pubsub::{self, PubSub};
+use crate::snowflake::Snowflake;
 use crate::{Error, Result};
 
 /// Every service, on free ports of 127.0.0.1, until this is dropped.
@@ -21,6 +22,7 @@ pub struct Sandbox {
     host: Host,
     pubsub: PubSub,
     bigquery: BigQuery,
+    snowflake: Snowflake,
     directory: Option<Directory>,
 }
 
@@ -30,7 +32,7 @@ impl Sandbox {
         Self::launch(None)
     }
 
-    /// Starts a sandbox that keeps BigQuery's tables in `dir`, which no other may be using.
+    /// Starts a sandbox that keeps the warehouses' tables in `dir`, which no other may be using.
     pub fn start_in(dir: impl AsRef<Path>) -> Result<Self> {
         Self::launch(Some(dir.as_ref()))
     }
@@ -50,8 +52,9 @@ impl Sandbox {
         let directory = dir.map(Directory::claim).transpose()?;
         let host = Host::start()?;
         let bigquery = BigQuery::start(&host, dir)?;
+        let snowflake = Snowflake::start(&host, dir)?;
         let pubsub = PubSub::start(&host)?;
-        Ok(Self { host, pubsub, bigquery, directory })
+        Ok(Self { host, pubsub, bigquery, snowflake, directory })
     }
 
     /// Pub/Sub.
@@ -64,10 +67,15 @@ impl Sandbox {
         &self.bigquery
     }
 
+    /// Snowflake.
+    pub fn snowflake(&self) -> &Snowflake {
+        &self.snowflake
+    }
+
     /// The environment variables that point a job at this sandbox.
     pub fn env(&self) -> Vec<(String, String)> {
         let pubsub = (pubsub::HOST_VARIABLE.to_owned(), self.pubsub.endpoint());
-        [pubsub].into_iter().chain(self.bigquery.env()).collect()
+        [pubsub].into_iter().chain(self.bigquery.env()).chain(self.snowflake.env()).collect()
     }
 
     /// The time that the services see: real time, plus every [`Sandbox::advance_clock`] so far.
@@ -80,8 +88,8 @@ impl Sandbox {
         self.host.clock.advance(by);
     }
 
-    /// From now on, refuses calls that do not carry this bearer token. `None`, as at the start,
-    /// accepts every call. Naming another token makes the last one expire.
+    /// From now on, Google's services refuse calls without this bearer token. `None`, as at the
+    /// start, accepts every call. Naming another token makes the last one expire.
     pub fn require_token(&self, token: Option<&str>) {
         self.host.auth.require(token);
     }

@@ -1,31 +1,18 @@
 //! NUMERIC and BIGNUMERIC. Both are stored as 10^38 times the value in 256 bits, big-endian with
 //! the sign bit flipped, so that bytes sort as numbers do.
 
+use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::{BigInt, Sign};
-use bigdecimal::{BigDecimal, RoundingMode, Zero};
 
 use super::schema::Type;
 use super::value::{self, Converted, Value, ValueRef};
+pub(super) use crate::decimal::{parse, round, whole_digits};
 
 const STORED_SCALE: i64 = 38;
 const STORED_BYTES: usize = 32;
-const MAX_TEXT: usize = 1000;
 
 pub(super) fn scale(ty: &Type) -> i64 {
     if *ty == Type::Numeric { 9 } else { STORED_SCALE }
-}
-
-/// How many digits stand before the point; negative for a number below 0.1.
-pub(super) fn whole_digits(number: &BigDecimal) -> i64 {
-    if number.is_zero() {
-        0
-    } else {
-        (number.digits() as i64).saturating_sub(number.fractional_digit_count())
-    }
-}
-
-pub(super) fn round(number: &BigDecimal, scale: i64) -> BigDecimal {
-    number.with_scale_round(scale, RoundingMode::HalfUp)
 }
 
 /// Stores a number, rounded half away from zero to the type's scale.
@@ -55,16 +42,6 @@ pub(super) fn load(stored: ValueRef<'_>) -> BigDecimal {
         *first ^= 0x80;
     }
     BigDecimal::new(BigInt::from_signed_bytes_be(&bytes), STORED_SCALE)
-}
-
-pub(super) fn parse(text: &str) -> Result<BigDecimal, String> {
-    // The parser also takes `1_000`, which BigQuery does not, and its time grows with the square of
-    // the length.
-    let number = Some(text.trim()).filter(|text| text.len() <= MAX_TEXT && !text.contains('_'));
-    let number = number.and_then(|text| text.parse::<BigDecimal>().ok());
-    // Zero may carry any exponent, and rescaling would multiply it out.
-    let number = number.map(|number| if number.is_zero() { BigDecimal::zero() } else { number });
-    number.ok_or_else(|| format!("{text:?} is not a decimal number"))
 }
 
 /// Reads the Write API's bytes: the scaled value in little-endian two's complement.

@@ -24,7 +24,6 @@ mod store;
 mod streams;
 mod text;
 mod time;
-mod value;
 mod warehouse;
 mod wire;
 mod write_api;
@@ -35,7 +34,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use axum::serve::ListenerExt;
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
@@ -47,6 +45,7 @@ use crate::auth::Auth;
 use crate::clock::Clock;
 use crate::faults::Faults;
 use crate::host::Host;
+use crate::sqlite::value;
 use crate::{Error, Result, When};
 
 /// The project that the handle and [`Remote::sql`](crate::Remote::sql) work in. There, a dataset
@@ -102,10 +101,8 @@ pub struct BigQuery {
 impl BigQuery {
     pub(crate) fn start(host: &Host, dir: Option<&Path>) -> Result<Self> {
         let file = dir.map(|dir| dir.join("bigquery.sqlite"));
-        let warehouse = Warehouse::open(file.as_deref(), host.clock.clone()).map_err(|error| {
-            let place = file.as_deref().unwrap_or(Path::new("a database in memory"));
-            Error::io(format!("open {}", place.display()))(std::io::Error::other(error.message))
-        })?;
+        let warehouse = Warehouse::open(file.as_deref(), host.clock.clone())
+            .map_err(|error| Error::opening(file.as_deref(), error.message))?;
         let service = Arc::new(Service {
             settings: warehouse.settings.clone(),
             warehouse: Mutex::new(warehouse),
@@ -117,9 +114,7 @@ impl BigQuery {
         });
         let grpc = host.serve_grpc(write_api::routes(service.clone()))?;
         let (listener, rest) = host.listen()?;
-        // Only latency depends on the option.
-        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        host.runtime.spawn(axum::serve(listener, rest::router(service.clone())).into_future());
+        host.serve_http(listener, rest::router(service.clone()));
         Ok(Self { service, rest, grpc })
     }
 

@@ -1,21 +1,34 @@
 //! The SQLite layout.
 //!
-//! - `catalog` holds datasets, tables, sizes and streams as JSON.
-//! - Each table's rows are in `t<id>`, packed one to a blob, so that an insert binds one value
-//!   whatever the schema.
+//! - `catalog` holds datasets, tables, sizes and streams.
+//! - A row's `stamp` is its `_PARTITIONTIME`.
 //! - `staged` holds whole batches that wait for a flush or a commit.
+//!
+//! Values are stored as SQLite values whose own order is BigQuery's.
+//!
+//! | Type | Stored as |
+//! |---|---|
+//! | BOOL, INT64 | an integer |
+//! | FLOAT64 | a real; NaN, which SQLite would turn into NULL, is the text `NaN` |
+//! | DATE | days since 1970 |
+//! | TIMESTAMP, DATETIME, TIME | microseconds since 1970, or since midnight |
+//! | NUMERIC, BIGNUMERIC | a blob that sorts as the number does |
+//! | STRING, JSON, GEOGRAPHY, INTERVAL | text |
+//! | BYTES | a blob |
+//! | STRUCT, ARRAY, RANGE and whole rows | a blob holding a packed list of values |
 
 use std::ops::Range;
 use std::path::Path;
 
 use rusqlite::{Connection, params};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::error::{ApiResult, Reason};
 use super::value::{self, ValueRef};
+use crate::sqlite;
+pub(super) use crate::sqlite::{Entry, TableId};
 
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
 
 /// Rows that were appended together.
 pub(super) struct Batch {
@@ -40,74 +53,18 @@ impl std::ops::AddAssign for Amount {
 }
 
 pub(super) fn open(file: Option<&Path>) -> ApiResult<Connection> {
-    let db = file.map_or_else(Connection::open_in_memory, Connection::open)?;
-    let format: i64 = db.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-    if format != 0 && format != FORMAT {
-        return Err(Reason::InternalError.because(format!("it has format {format}, and this version reads {FORMAT}; remove it, or choose another folder")));
-    }
-    // A write-ahead log without syncs survives a killed process, which is all a sandbox needs.
-    db.execute_batch(&format!(
-        "PRAGMA page_size = 16384;
-         PRAGMA journal_mode = WAL;
-         PRAGMA synchronous = OFF;
-         PRAGMA user_version = {FORMAT};
-         CREATE TABLE IF NOT EXISTS catalog (kind TEXT, key TEXT, entry TEXT, PRIMARY KEY (kind, key));
-         CREATE TABLE IF NOT EXISTS staged (
+    let db =
+        sqlite::open(file, FORMAT).map_err(|message| Reason::InternalError.because(message))?;
+    db.execute_batch(
+        "CREATE TABLE IF NOT EXISTS staged (
              stream TEXT, start INTEGER, stop INTEGER, partition_time INTEGER, batch BLOB,
-             PRIMARY KEY (stream, start));"
-    ))?;
+             PRIMARY KEY (stream, start));",
+    )?;
     Ok(db)
 }
 
-/// Something that the catalog keeps.
-pub(super) trait Entry: Serialize + DeserializeOwned {
-    const KIND: &'static str;
-
-    fn key(&self) -> String;
-
-    fn save(&self, db: &Connection) -> ApiResult<()> {
-        let mut replace = db.prepare_cached("REPLACE INTO catalog VALUES (?, ?, ?)")?;
-        replace.execute(params![Self::KIND, self.key(), serde_json::to_string(self)?])?;
-        Ok(())
-    }
-
-    fn erase(&self, db: &Connection) -> ApiResult<()> {
-        db.execute(
-            "DELETE FROM catalog WHERE kind = ? AND key = ?",
-            params![Self::KIND, self.key()],
-        )?;
-        Ok(())
-    }
-
-    fn load_all(db: &Connection) -> ApiResult<Vec<Self>> {
-        let mut select = db.prepare("SELECT entry FROM catalog WHERE kind = ?")?;
-        let entries = select.query_map([Self::KIND], |row| row.get::<_, String>(0))?;
-        entries.map(|entry| Ok(serde_json::from_str(&entry?)?)).collect()
-    }
-}
-
-/// The SQLite table that holds a table's rows. A table that is made again gets a new one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct TableId(u64);
-
-impl std::fmt::Display for TableId {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "t{}", self.0)
-    }
-}
-
 impl TableId {
-    pub fn create(db: &Connection) -> ApiResult<Self> {
-        let id = Self(rand::random());
-        db.execute_batch(&format!("CREATE TABLE {id} (packed BLOB, partition_time INTEGER)"))?;
-        Ok(id)
-    }
-
-    pub fn destroy(self, db: &Connection) -> ApiResult<()> {
-        Ok(db.execute_batch(&format!("DROP TABLE {self}"))?)
-    }
-
-    pub fn insert<'a>(
+    pub(super) fn insert<'a>(
         self,
         db: &Connection,
         rows: impl Iterator<Item = ValueRef<'a>>,
@@ -125,7 +82,12 @@ impl TableId {
     }
 
     /// Moves the staged rows at `offsets` into the table. Every earlier row has been moved.
-    pub fn reveal(self, db: &Connection, stream: &str, offsets: Range<i64>) -> ApiResult<Amount> {
+    pub(super) fn reveal(
+        self,
+        db: &Connection,
+        stream: &str,
+        offsets: Range<i64>,
+    ) -> ApiResult<Amount> {
         let mut amount = Amount::default();
         let mut select = db.prepare_cached("SELECT start, partition_time, batch FROM staged WHERE stream = ? AND start < ? ORDER BY start")?;
         let mut batches = select.query(params![stream, offsets.end])?;
@@ -140,13 +102,13 @@ impl TableId {
         Ok(amount)
     }
 
-    pub fn measure(self, db: &Connection) -> ApiResult<Amount> {
+    pub(super) fn measure(self, db: &Connection) -> ApiResult<Amount> {
         let sql = format!("SELECT count(*), coalesce(sum(length(packed)), 0) FROM {self}");
         Ok(db.query_row(&sql, [], |row| Ok(Amount { rows: row.get(0)?, bytes: row.get(1)? }))?)
     }
 
     /// Gives `take` the rows from `start` on, until it returns false.
-    pub fn scan(
+    pub(super) fn scan(
         self,
         db: &Connection,
         start: usize,

@@ -163,7 +163,7 @@ impl Warehouse {
     }
 
     fn save_stream(&mut self, stream: Stream) -> Refusable<()> {
-        stream.save(&self.db)?;
+        self.transaction(|db| Ok(stream.save(db)?))?;
         self.streams.insert(stream.key(), stream);
         Ok(())
     }

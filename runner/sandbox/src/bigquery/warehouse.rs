@@ -192,7 +192,8 @@ impl Warehouse {
                 revision,
                 history: Vec::new(),
             };
-            table.save(db).map(|()| table)
+            table.save(db)?;
+            Ok(table)
         })?;
         self.tables.insert(name.clone(), table);
         Ok(())
@@ -222,7 +223,7 @@ impl Warehouse {
         self.transaction(|db| {
             table.id.destroy(db)?;
             self.size(table.id).erase(db)?;
-            table.erase(db)
+            Ok(table.erase(db)?)
         })?;
         self.tables.remove(name);
         self.sizes.remove(&table.id);
@@ -234,7 +235,7 @@ impl Warehouse {
         self.transaction(|db| {
             self.streams.values().filter(|stream| doomed(stream)).try_for_each(|stream| {
                 store::unstage(db, &stream.key(), i64::MAX)?;
-                stream.erase(db)
+                Ok(stream.erase(db)?)
             })
         })?;
         self.streams.retain(|_, stream| !doomed(stream));
@@ -256,7 +257,8 @@ impl Warehouse {
         let size = self.transaction(|db| {
             let size = self.size(table).streamed(write(db)?, self.now());
             streams.iter().try_for_each(|stream| stream.save(db))?;
-            size.save(db).map(|()| size)
+            size.save(db)?;
+            Ok(size)
         })?;
         self.sizes.insert(table, size);
         self.streams.extend(streams.into_iter().map(|stream| (stream.key(), stream)));
@@ -273,7 +275,8 @@ impl Warehouse {
         let after = self.transaction(|db| {
             delete(db)?;
             let size = Size::settled(table, table.measure(db)?);
-            size.save(db).map(|()| size)
+            size.save(db)?;
+            Ok(size)
         })?;
         self.sizes.insert(table, after);
         Ok(before.rows() - after.rows())

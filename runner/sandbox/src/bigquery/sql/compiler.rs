@@ -1,7 +1,4 @@
-//! What the rewriting of one statement shares, and the Rust functions that its SQL calls.
-
-use rusqlite::Connection;
-use rusqlite::functions::{Aggregate, Context, FunctionFlags};
+//! What the rewriting of one statement shares.
 
 use super::select::Relation;
 use super::{Defaults, mistake, unsupported};
@@ -10,11 +7,10 @@ use crate::bigquery::schema::Type;
 use crate::bigquery::text;
 use crate::bigquery::value::{self, Converted, Value, ValueRef};
 use crate::bigquery::warehouse::Warehouse;
+use crate::sqlite::program::{self, Program};
 
 /// Keeps the recursion within a thread's stack.
 const MAX_DEPTH: usize = 100;
-
-type Callback = Box<dyn Fn(&[ValueRef<'_>]) -> Converted + Send>;
 
 /// An expression in SQLite's SQL, with its BigQuery type. Equal expressions have equal text.
 #[derive(Clone)]
@@ -38,17 +34,8 @@ impl Typed {
         Self { sql: sql.into(), ty, literal: None }
     }
 
-    /// Text and bytes are written in hexadecimal, so that nothing in them can be taken for SQL.
     pub fn constant(value: &Value, ty: Type) -> Self {
-        let sql = match value {
-            Value::Null => "NULL".into(),
-            // A bare integer would name a column in GROUP BY or ORDER BY.
-            Value::Integer(number) => format!("({number} + 0)"),
-            Value::Text(content) => format!("(x'{}' || '')", hex(content.as_bytes())),
-            Value::Blob(bytes) => format!("x'{}'", hex(bytes)),
-            Value::Real(_) => format!("item(x'{}', 0)", hex(&value::pack([value.into()]))),
-        };
-        Self::new(sql, ty)
+        Self::new(program::literal(value), ty)
     }
 
     pub fn parsed(content: &str, ty: &Type) -> ApiResult<Self> {
@@ -60,10 +47,6 @@ impl Typed {
         let item = format!("item({record}, {index})");
         Self::new(if ty.is_array() { format!("coalesce({item}, x'')") } else { item }, ty.clone())
     }
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub(super) fn joined(values: &[Typed], separator: &str) -> String {
@@ -80,7 +63,7 @@ pub(super) struct Compiler<'a> {
     /// How many expressions and set operations enclose the present one.
     depth: usize,
     aliases: usize,
-    callbacks: Vec<(String, Callback)>,
+    program: Program,
 }
 
 impl<'a> Compiler<'a> {
@@ -92,7 +75,7 @@ impl<'a> Compiler<'a> {
             now: warehouse.now(),
             depth: 0,
             aliases: 0,
-            callbacks: Vec::new(),
+            program: Program::default(),
         }
     }
 
@@ -135,13 +118,7 @@ impl<'a> Compiler<'a> {
         run: impl Fn(&[ValueRef<'_>]) -> Converted + Send + 'static,
     ) -> Typed {
         let key = format!("{name} {:?} {ty}", args.iter().map(|arg| &arg.ty).collect::<Vec<_>>());
-        let index =
-            self.callbacks.iter().position(|(known, _)| *known == key).unwrap_or_else(|| {
-                self.callbacks.push((key, Box::new(run)));
-                self.callbacks.len() - 1
-            });
-        let args: String = args.iter().map(|arg| format!(", {}", arg.sql)).collect();
-        Typed::new(format!("callback({index}{args})"), ty)
+        Typed::new(self.program.call(key, args.iter().map(|arg| &*arg.sql), run), ty)
     }
 
     /// A record or an array of these values.
@@ -152,67 +129,6 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn finish(self) -> Program {
-        Program(self.callbacks.into_iter().map(|(_, callback)| callback).collect())
-    }
-}
-
-/// The functions that a rewritten statement needs.
-pub(super) struct Program(Vec<Callback>);
-
-impl Program {
-    /// Runs the statement, and gives its rows packed.
-    pub fn rows(self, db: &Connection, sql: &str) -> ApiResult<Vec<Vec<u8>>> {
-        self.register(db)?;
-        let run = || -> rusqlite::Result<_> {
-            let mut statement = db.prepare(sql)?;
-            let columns = statement.column_count();
-            let rows = statement.query_map([], |row| {
-                Ok(value::pack((0..columns).map(|column| row.get_ref_unwrap(column))))
-            })?;
-            rows.collect()
-        };
-        run().map_err(|error| match error {
-            // Its own text would quote the rewritten statement.
-            rusqlite::Error::SqlInputError { msg, .. } => mistake(msg),
-            other => mistake(other.to_string()),
-        })
-    }
-
-    fn register(self, db: &Connection) -> rusqlite::Result<()> {
-        let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
-        db.create_scalar_function("item", 2, flags, |context| {
-            Ok(value::owned(value::item(
-                value::bytes(context.get_raw(0)),
-                context.get::<u32>(1)? as usize,
-            )))
-        })?;
-        db.create_aggregate_function("collect", 1, flags, Collect)?;
-        db.create_scalar_function("callback", -1, flags, move |context| {
-            let args: Vec<_> = (1..context.len()).map(|index| context.get_raw(index)).collect();
-            self.0[context.get::<u32>(0)? as usize](&args)
-                .map_err(|message| rusqlite::Error::UserFunctionError(message.into()))
-        })
-    }
-}
-
-/// Gathers a group's values as a packed list, or gives NULL for no rows.
-struct Collect;
-
-impl Aggregate<Vec<u8>, Option<Vec<u8>>> for Collect {
-    fn init(&self, _: &mut Context<'_>) -> rusqlite::Result<Vec<u8>> {
-        Ok(Vec::new())
-    }
-
-    fn step(&self, context: &mut Context<'_>, list: &mut Vec<u8>) -> rusqlite::Result<()> {
-        value::push(list, context.get_raw(0));
-        Ok(())
-    }
-
-    fn finalize(
-        &self,
-        _: &mut Context<'_>,
-        list: Option<Vec<u8>>,
-    ) -> rusqlite::Result<Option<Vec<u8>>> {
-        Ok(list)
+        self.program
     }
 }

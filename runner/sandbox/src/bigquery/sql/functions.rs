@@ -6,7 +6,7 @@ use sqlparser::ast::{
     self, BinaryOperator as Op, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
 };
 
-use super::compiler::{Compiler, Typed, hex, joined};
+use super::compiler::{Compiler, Typed, joined};
 use super::scope::Scope;
 use super::types::{array_of, check_ordered, is_number, no_signature};
 use super::{aggregates, dotted, unsupported};
@@ -15,6 +15,7 @@ use crate::bigquery::json::{AsJson, Decimals};
 use crate::bigquery::schema::Type;
 use crate::bigquery::value::{self, Converted, Value, ValueRef, bytes, integer, text};
 use crate::bigquery::{decimal, text as notation};
+use crate::sqlite::program::hex;
 
 type Body = fn(&[ValueRef<'_>]) -> Converted;
 

@@ -144,7 +144,7 @@ fn select(warehouse: &Warehouse, defaults: Defaults<'_>, query: &Query) -> ApiRe
         }
         fields.push(field);
     }
-    let rows = compiler.finish().rows(&warehouse.db, &relation.sql)?;
+    let rows = compiler.finish().rows(&warehouse.db, &relation.sql).map_err(mistake)?;
     Ok(Outcome { statement_type: "SELECT", fields, rows, deleted: None })
 }
 
@@ -173,7 +173,8 @@ fn delete(
     let source = compiler.table(table, alias.as_ref(), false, &mut scope);
     let sql = format!("DELETE FROM {source} WHERE {}", compiler.condition(condition, &scope)?);
     let (id, program) = (table.id, compiler.finish());
-    let deleted = warehouse.delete_rows(id, |db| program.rows(db, &sql).map(drop))?;
+    let deleted =
+        warehouse.delete_rows(id, |db| program.rows(db, &sql).map(drop).map_err(mistake))?;
     Ok(Outcome { statement_type: "DELETE", deleted: Some(deleted), ..Outcome::default() })
 }
 
@@ -188,7 +189,7 @@ pub(super) fn default_values(
         let mut compiler = Compiler::new(warehouse, Defaults::NONE);
         let typed = compiler.expression(&parse::expression(expression)?, &Scope::new(None))?;
         let sql = format!("SELECT {}", compiler.coerce(typed, ty)?.sql);
-        let row = compiler.finish().rows(&warehouse.db, &sql)?.concat();
+        let row = compiler.finish().rows(&warehouse.db, &sql).map_err(mistake)?.concat();
         Ok(value::owned(value::item(&row, 0)))
     };
     let values = columns.iter().map(|column| match column.default_expression() {

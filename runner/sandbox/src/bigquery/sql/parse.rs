@@ -4,16 +4,14 @@ use sqlparser::ast::{Expr, Statement};
 use sqlparser::dialect::BigQueryDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::{mistake, unsupported};
 use crate::bigquery::error::ApiResult;
+use crate::sqlite::tokens;
 
 /// The option that stands for `NOT NULL` on a field of a STRUCT.
 pub(super) const REQUIRED_OPTION: &str = "_required";
-
-/// The parser builds `1 + 1 + …` as a tree as deep as it is long, and dropping that takes stack.
-const MAX_OPERATORS: usize = 4000;
 
 pub(super) fn statements(text: &str) -> ApiResult<Vec<Statement>> {
     parse(text, |parser| parser.parse_statements())
@@ -30,17 +28,10 @@ fn parse<T>(text: &str, read: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> 
     let syntax = |message: String| {
         mistake(format!("Syntax error: {}", message.trim_start_matches("sql parser error: ")))
     };
-    let mut tokens = Tokenizer::new(&BigQueryDialect, text)
-        .tokenize_with_location()
-        .map_err(|error| syntax(error.to_string()))?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let tokens = tokens::read(&BigQueryDialect, text).map_err(syntax)?;
     let mut repaired = Vec::new();
     for statement in tokens.split_inclusive(|token| token.token == Token::SemiColon) {
-        if statement.iter().filter(|token| may_be_operator(&token.token)).count() > MAX_OPERATORS {
-            return Err(unsupported(format_args!(
-                "a statement of more than {MAX_OPERATORS} keywords and operators"
-            )));
-        }
+        tokens::check_length(statement).map_err(unsupported)?;
         match keyword(&statement[0]) {
             Keyword::CREATE | Keyword::ALTER | Keyword::DROP | Keyword::TRUNCATE => {
                 repair(statement, &mut repaired)
@@ -50,15 +41,6 @@ fn parse<T>(text: &str, read: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> 
     }
     read(&mut Parser::new(&BigQueryDialect).with_tokens_with_locations(repaired))
         .map_err(|error| syntax(error.to_string()))
-}
-
-fn may_be_operator(token: &Token) -> bool {
-    match token {
-        Token::Word(word) => word.keyword != Keyword::NoKeyword,
-        Token::Number(..) | Token::SingleQuotedString(_) | Token::DoubleQuotedString(_) => false,
-        Token::Comma | Token::LParen | Token::RParen => false,
-        _ => true,
-    }
 }
 
 fn keyword(token: &TokenWithSpan) -> Keyword {

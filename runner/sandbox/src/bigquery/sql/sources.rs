@@ -5,7 +5,7 @@ use sqlparser::ast::{
     TableWithJoins,
 };
 
-use super::compiler::{Compiler, Typed, hex, joined};
+use super::compiler::{Compiler, Typed, joined};
 use super::scope::{Column, Scope, Source};
 use super::select::Relation;
 use super::{dotted, mistake, unsupported};
@@ -15,6 +15,7 @@ use crate::bigquery::resources::Table;
 use crate::bigquery::schema::{Field, Type};
 use crate::bigquery::time;
 use crate::bigquery::value::{self, Value};
+use crate::sqlite::program::hex;
 
 fn column(name: &str, value: Typed) -> Column {
     Column { name: name.into(), value, hidden: false }
@@ -143,7 +144,7 @@ impl Compiler<'_> {
         let name = self.fresh_alias();
         let mut columns = members(&format!("{name}.packed"), table.definition.fields());
         if table.definition.ingestion_unit().is_some() {
-            let start = format!("{name}.partition_time");
+            let start = format!("{name}.stamp");
             let day = Typed::new(format!("({start} / {})", time::DAY), Type::Date);
             let pseudocolumns = [
                 column("_PARTITIONDATE", day),

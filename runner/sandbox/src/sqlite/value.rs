@@ -1,23 +1,12 @@
-//! How values are stored: as SQLite values whose own order is BigQuery's.
-//!
-//! | Type | Stored as |
-//! |---|---|
-//! | BOOL, INT64 | an integer |
-//! | FLOAT64 | a real; NaN, which SQLite would turn into NULL, is the text `NaN` |
-//! | DATE | days since 1970 |
-//! | TIMESTAMP, DATETIME, TIME | microseconds since 1970, or since midnight |
-//! | NUMERIC, BIGNUMERIC | a blob that sorts as the number does |
-//! | STRING, JSON, GEOGRAPHY, INTERVAL | text |
-//! | BYTES | a blob |
-//! | STRUCT, ARRAY, RANGE and whole rows | a blob holding a packed list of values |
+//! SQLite's values, and lists of them packed into one blob.
 //!
 //! A list that is shorter than its record reads as NULL past its end, so adding a column rewrites
 //! no row.
 
-pub(super) use rusqlite::types::{Value, ValueRef};
+pub(crate) use rusqlite::types::{Value, ValueRef};
 
 /// A value, or why there is none.
-pub(super) type Converted = Result<Value, String>;
+pub(crate) type Converted = Result<Value, String>;
 
 const NULL: u8 = 0;
 const INTEGER: u8 = 1;
@@ -26,7 +15,7 @@ const TEXT: u8 = 3;
 const BLOB: u8 = 4;
 
 /// Adds a value to a packed list.
-pub(super) fn push(list: &mut Vec<u8>, value: ValueRef<'_>) {
+pub(crate) fn push(list: &mut Vec<u8>, value: ValueRef<'_>) {
     match value {
         ValueRef::Null => list.push(NULL),
         ValueRef::Integer(number) => {
@@ -45,14 +34,14 @@ pub(super) fn push(list: &mut Vec<u8>, value: ValueRef<'_>) {
     }
 }
 
-pub(super) fn pack<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> Vec<u8> {
+pub(crate) fn pack<'a>(values: impl IntoIterator<Item = ValueRef<'a>>) -> Vec<u8> {
     let mut list = Vec::new();
     values.into_iter().for_each(|value| push(&mut list, value));
     list
 }
 
 /// The values of a packed list.
-pub(super) fn items(mut list: &[u8]) -> impl Iterator<Item = ValueRef<'_>> {
+pub(crate) fn items(mut list: &[u8]) -> impl Iterator<Item = ValueRef<'_>> {
     std::iter::from_fn(move || {
         let (&tag, rest) = list.split_first()?;
         let value;
@@ -79,15 +68,15 @@ pub(super) fn items(mut list: &[u8]) -> impl Iterator<Item = ValueRef<'_>> {
 }
 
 /// The values of a packed record, followed by NULLs without end.
-pub(super) fn fields(record: &[u8]) -> impl Iterator<Item = ValueRef<'_>> {
+pub(crate) fn fields(record: &[u8]) -> impl Iterator<Item = ValueRef<'_>> {
     items(record).chain(std::iter::repeat(ValueRef::Null))
 }
 
-pub(super) fn item(list: &[u8], index: usize) -> ValueRef<'_> {
+pub(crate) fn item(list: &[u8], index: usize) -> ValueRef<'_> {
     items(list).nth(index).unwrap_or(ValueRef::Null)
 }
 
-pub(super) fn owned(value: ValueRef<'_>) -> Value {
+pub(crate) fn owned(value: ValueRef<'_>) -> Value {
     match value {
         ValueRef::Null => Value::Null,
         ValueRef::Integer(number) => Value::Integer(number),
@@ -97,13 +86,13 @@ pub(super) fn owned(value: ValueRef<'_>) -> Value {
     }
 }
 
-pub(super) fn from_float(number: f64) -> Value {
+pub(crate) fn from_float(number: f64) -> Value {
     if number.is_nan() { Value::Text("NaN".into()) } else { Value::Real(number) }
 }
 
 // The readers below trust the column's type, which was checked when the value was written.
 
-pub(super) fn float(value: ValueRef<'_>) -> f64 {
+pub(crate) fn float(value: ValueRef<'_>) -> f64 {
     match value {
         ValueRef::Real(number) => number,
         ValueRef::Integer(number) => number as f64,
@@ -111,17 +100,17 @@ pub(super) fn float(value: ValueRef<'_>) -> f64 {
     }
 }
 
-pub(super) fn integer(value: ValueRef<'_>) -> i64 {
+pub(crate) fn integer(value: ValueRef<'_>) -> i64 {
     value.as_i64().unwrap_or_default()
 }
 
-pub(super) fn bytes(value: ValueRef<'_>) -> &[u8] {
+pub(crate) fn bytes(value: ValueRef<'_>) -> &[u8] {
     match value {
         ValueRef::Text(bytes) | ValueRef::Blob(bytes) => bytes,
         _ => &[],
     }
 }
 
-pub(super) fn text(value: ValueRef<'_>) -> &str {
+pub(crate) fn text(value: ValueRef<'_>) -> &str {
     std::str::from_utf8(bytes(value)).unwrap_or_default()
 }
