@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 use std::marker::PhantomData;
 
 use super::keyed::{KeyState, Runner};
@@ -31,6 +32,9 @@ use crate::{
     Batch, Cause, Data, Key, Metric, Result, Timestamp, TimestampCombiner, Window,
     WindowingStrategy, codec,
 };
+
+/// How many keys' windows are loaded at once. Each takes several lines of the cache.
+const WARM_KEYS: usize = 32;
 
 pub(super) struct General<K, V, R: Reducer<V>> {
     keys: KeyTable<K, KeyState<R::Buffer>>,
@@ -173,6 +177,35 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
         }
     }
 
+    /// Starts loading these keys' windows, so that their cache misses overlap.
+    #[inline]
+    fn warm(&self, places: impl Iterator<Item = u32>) {
+        for place in places {
+            let cells = &self.keys.entries()[place as usize].value.cells.0;
+            cells.front().into_iter().chain(cells.back()).for_each(Cell::warm);
+        }
+    }
+
+    /// Wakes the keys that are due, now that the watermark has risen from `before`.
+    fn wake_keys(&mut self, before: Timestamp) -> Result<()> {
+        let (watermark, mut due) = (self.runner.rules.input_watermark, Vec::new());
+        while let Some(next) = self.wakes.peek_mut().filter(|next| next.0.0 < watermark) {
+            due.push(PeekMut::pop(next).0);
+        }
+        for run in due.chunks(WARM_KEYS) {
+            self.warm(run.iter().map(|(_, place)| *place));
+            for (time, place) in run {
+                let entry = self.keys.at(*place as usize);
+                if entry.value.wakes_after == *time {
+                    entry.value.wakes_after = Timestamp::MAX;
+                    self.runner.pass_watermark(&entry.key, &mut entry.value, before)?;
+                    self.settle(*place);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn take_partials(&mut self, start: Timestamp, entries: Vec<(K, R::Buffer)>) -> Result<()> {
         let mut windows = Vec::new();
         self.runner.windows.assign(start, &mut windows);
@@ -203,10 +236,15 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
             .collect();
         order.sort_unstable();
         let mut bundle = Bundle::default();
-        for run in order.chunk_by(|a, b| a >> 32 == b >> 32) {
-            let (place, elements) =
-                ((run[0] >> 32) as u32, run.iter().map(|packed| *packed as u32));
-            self.take_bundle(place, elements, &mut values, &labels, &mut bundle)?;
+        let place_of = |packed: &u64| (packed >> 32) as u32;
+        let bundles: Vec<&[u64]> = order.chunk_by(|a, b| place_of(a) == place_of(b)).collect();
+        for run in bundles.chunks(WARM_KEYS) {
+            self.warm(run.iter().map(|elements| place_of(&elements[0])));
+            for elements in run {
+                let (place, elements) =
+                    (place_of(&elements[0]), elements.iter().map(|packed| *packed as u32));
+                self.take_bundle(place, elements, &mut values, &labels, &mut bundle)?;
+            }
         }
         Ok(())
     }
@@ -334,17 +372,7 @@ impl<K: Key, V: Data, R: Reducer<V>> Operator for General<K, V, R> {
         rules.processing = self.job.now();
         rules.synchronized = rules.processing;
         rules.is_draining = self.job.is_cut_short(watermark);
-        while let Some(Reverse((due, place))) =
-            self.wakes.peek().copied().filter(|next| next.0.0 < watermark)
-        {
-            self.wakes.pop();
-            let entry = self.keys.at(place as usize);
-            if entry.value.wakes_after == due {
-                entry.value.wakes_after = Timestamp::MAX;
-                self.runner.pass_watermark(&entry.key, &mut entry.value, before)?;
-                self.settle(place);
-            }
-        }
+        self.wake_keys(before)?;
         let now = self.runner.rules.processing.millis();
         let mut due = Vec::new();
         while let Some(Reverse((_, place, window))) =

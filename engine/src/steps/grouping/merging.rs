@@ -22,6 +22,18 @@ pub(super) struct Cell<B> {
 }
 
 impl<B> Cell<B> {
+    /// Reads fields that lie far apart, to bring the cell into the cache.
+    #[inline]
+    pub fn warm(&self) {
+        let WindowState { window, trigger, .. } = &self.state;
+        std::hint::black_box((
+            window.end,
+            trigger.alarms.len(),
+            self.counted_hold.is_some(),
+            self.is_changed,
+        ));
+    }
+
     pub fn new(state: WindowState, buffer: B) -> Self {
         Self {
             state,
