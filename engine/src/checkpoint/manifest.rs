@@ -116,13 +116,18 @@ impl Manifest {
 
     /// Why a pipeline with `identities` cannot use this state, if it cannot.
     pub fn difference(&self, identities: &BTreeMap<String, Identity>) -> Option<String> {
-        self.identities.iter().find_map(|(step, stored)| match identities.get(step) {
-            Some(wanted) if wanted == stored => None,
-            Some(wanted) => Some(format!("its step \"{step}\" {stored}, and here it {wanted}")),
-            None => {
-                Some(format!("its step \"{step}\" {stored}, and this pipeline has no such step"))
-            }
-        })
+        // Before the first record a transform has no state to misread, so a mistake can be mended.
+        let has_read = self.ledger().read > 0;
+        self.identities
+            .iter()
+            .filter(|(_, stored)| has_read || stored.kind != StepKind::Transform)
+            .find_map(|(step, stored)| match identities.get(step) {
+                Some(wanted) if wanted == stored => None,
+                Some(wanted) => Some(format!("its step \"{step}\" {stored}, and here it {wanted}")),
+                None => Some(format!(
+                    "its step \"{step}\" {stored}, and this pipeline has no such step"
+                )),
+            })
     }
 }
 

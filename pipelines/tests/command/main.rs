@@ -1,6 +1,7 @@
 //! The `tidemill` command, run as users run it.
 
 mod aggregate;
+mod backlog;
 mod files;
 mod state;
 mod support;

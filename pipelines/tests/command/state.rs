@@ -154,3 +154,13 @@ fn files_arrive_once_through_kills_and_changes_of_worker_count() {
     let is_hidden = |file: fs::DirEntry| file.file_name().to_string_lossy().starts_with('.');
     assert!(!fs::read_dir(scratch.path("out")).unwrap().flatten().any(is_hidden));
 }
+
+#[test]
+fn a_mistake_in_a_first_run_can_be_mended_on_the_same_state() {
+    let scratch = Scratch::new();
+    scratch.write("in.jsonl", r#"{"at": "2026-01-01T00:00:00Z", "name": "ana", "cents": 5}"#);
+    let words = "aggregate --from in.jsonl --to out --time at --window fixed:60s";
+    scratch.run(words, &["--select", "sum(name) AS total"]).fails(1, "every record was rejected");
+    scratch.run(words, &["--select", "sum(cents) AS total"]).ok();
+    assert!(scratch.lines("out")[0].ends_with(r#""total":5}"#));
+}
