@@ -3,9 +3,11 @@
 //! Times are milliseconds, keys are text and values are integers. A [`Run`] plays a script on
 //! the production engine.
 
+mod program;
 mod run;
 mod strategy;
 
+pub use program::{Action, Operand, Program, Target};
 pub use run::{Mode, Run};
 pub use strategy::{Shift, Strategy, Trigger, Windows};
 use tidemill::Pane;
@@ -26,6 +28,8 @@ pub enum Operation {
     Group,
     /// `combine_per_key` with `Sum`.
     Sum,
+    /// `par_do_stateful`.
+    Stateful(Program),
 }
 
 /// One step of the input, after which the pipeline settles.

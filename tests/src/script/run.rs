@@ -54,6 +54,9 @@ impl Run {
             let output = match operation {
                 Operation::Group => elements.group_by_key(&name),
                 Operation::Sum => listed(elements.combine_per_key(&name, Sum)),
+                Operation::Stateful(program) => {
+                    listed(elements.par_do_stateful(&name, program.clone()))
+                }
             };
             watches.push(test.watch(&output));
             if index + 1 < stages.len() {

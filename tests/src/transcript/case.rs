@@ -1,12 +1,11 @@
 //! Reads a document as a stage and the steps to take with it.
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tidemill::{PaneBehavior, Timestamp, TimestampCombiner};
 
 use super::patterns::Fields;
-use super::{notation, text};
+use super::{dofn, list, notation, optional, text, typed};
 use crate::script::{Event, Item, Operation, Stage, Strategy};
 
 pub(super) struct Case {
@@ -47,7 +46,10 @@ impl Case {
             && (["panes", "select", "dropped_closed"].into_iter().any(has)
                 || ["restates", "dofn"].iter().any(|field| document.get(field).is_some()));
         let operations = [("none", Operation::Group), ("sum", Operation::Sum)];
-        let operation = choice(document, "combine", &operations)?;
+        let operation = match optional(document, "dofn")? {
+            Some(dofn) => Operation::Stateful(dofn::program(&dofn)?),
+            None => choice(document, "combine", &operations)?,
+        };
         Ok(Self {
             stage: Stage { strategy: Some(strategy(document)?), operation },
             steps,
@@ -119,17 +121,4 @@ fn choice<T: Clone>(document: &Value, field: &str, choices: &[(&str, T)]) -> Res
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
         format!("{field}: {word} is not one of {}", names.join(", "))
     })
-}
-
-fn typed<T: DeserializeOwned>(name: &str, value: &Value) -> Result<T, String> {
-    T::deserialize(value).map_err(|error| format!("{name}: {error}"))
-}
-
-fn optional<T: DeserializeOwned>(parent: &Value, field: &str) -> Result<Option<T>, String> {
-    typed(field, &parent[field])
-}
-
-/// A list with nothing after its colon is empty.
-fn list<T: DeserializeOwned>(name: &str, value: &Value) -> Result<Vec<T>, String> {
-    typed(name, value).map(Option::unwrap_or_default)
 }

@@ -3,6 +3,7 @@
 
 mod case;
 mod check;
+mod dofn;
 mod notation;
 mod patterns;
 
@@ -10,6 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use case::Case;
 use regex::Regex;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::script::Mode;
@@ -78,4 +80,17 @@ impl Document {
 /// A scalar as text, so that `7` and `"7"` name the same key or timer.
 fn text(scalar: &Value) -> String {
     scalar.as_str().map_or_else(|| scalar.to_string(), str::to_owned)
+}
+
+fn typed<T: DeserializeOwned>(name: &str, value: &Value) -> Result<T, String> {
+    T::deserialize(value).map_err(|error| format!("{name}: {error}"))
+}
+
+fn optional<T: DeserializeOwned>(parent: &Value, field: &str) -> Result<Option<T>, String> {
+    typed(field, &parent[field])
+}
+
+/// A list with nothing after its colon is empty.
+fn list<T: DeserializeOwned>(name: &str, value: &Value) -> Result<Vec<T>, String> {
+    typed(name, value).map(Option::unwrap_or_default)
 }

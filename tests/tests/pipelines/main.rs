@@ -6,6 +6,7 @@ mod element_wise;
 mod flow_jobs;
 mod jobs;
 mod joins;
+mod model;
 mod side_inputs;
 mod staging;
 mod state;

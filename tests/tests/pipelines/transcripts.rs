@@ -15,7 +15,7 @@ fn right_cases_pass_however_loosely_they_are_written() {
     let (report, status) = transcripts(include_str!("transcripts/right.yaml"));
     let lines: Vec<_> = report.lines().collect();
     assert!(lines[0].starts_with("skipped python_only"), "{report}");
-    assert_eq!((&lines[1..], status), (&["7 passed, 0 failed"][..], 0));
+    assert_eq!((&lines[1..], status), (&["8 passed, 0 failed"][..], 0));
 }
 
 #[test]
@@ -50,6 +50,7 @@ fn each_wrong_case_fails_for_its_own_reason() {
         ("error: Unexpected\ntranscript: [expect: [{index: 0}]]", "it should fail with"),
         ("window_fn: FixedWindows(0)\ntranscript: []", "cannot be made"),
         ("trigger_fn: AfterWatermark(soon=Never)\ntranscript: []", "does not take soon"),
+        ("dofn: {on_element: [set: a]}\ntranscript: []", "needs one of at"),
         ("transcript: [", "line 1"),
     ];
     documents.extend(others.map(|(yaml, reason)| (yaml.to_owned(), reason)));

@@ -75,3 +75,26 @@ transcript:
   - watermark: end
   - select: {records: [{value: 2}, {value: 1}]}
 ---
+name: timers_fire_in_order_of_time
+window_fn: FixedWindows(10)
+dofn:
+  on_element:
+    - {set: 1, at: 8}
+    - {set: soon, after_element: 2}
+    - {set: never, after_watermark: 7}
+    - {emit: $value}
+  on_timer:
+    1: [{add: 5}, {emit: $counter}]
+    soon: [{clear: never}, {emit: -1}]
+    never: [{emit: 99}]
+  on_expiry: [{add: 1}, {emit: $counter}]
+transcript:
+  - watermark: 0
+  - input: [{value: 40, ts: 3}]
+  - watermark: 11
+  - panes:
+      - {value: 40, timestamp: 3}
+      - {value: -1, timestamp: 5}
+      - {value: 5, timestamp: 8}
+      - {value: 6, timestamp: 9}
+---
