@@ -1,6 +1,8 @@
 //! The standard transforms, each thin over the engine's own steps.
 
+mod batches;
 mod create;
+mod deduplicate;
 mod per_key;
 mod periodic_impulse;
 mod project;
@@ -9,7 +11,9 @@ mod sketches;
 mod top;
 mod totals;
 
+pub use batches::GroupIntoBatches;
 pub use create::Create;
+pub use deduplicate::Deduplicate;
 pub use per_key::{CountPerElement, PerKey};
 pub use periodic_impulse::PeriodicImpulse;
 pub use project::{Project, project};

@@ -1,6 +1,9 @@
 //! State and timers, each rule with its right value.
 
+mod cells;
+mod stored;
 mod timers;
+mod transforms;
 
 use tidemill::prelude::*;
 use tidemill::testing::{TestPipeline, TestStream, Watch, at};

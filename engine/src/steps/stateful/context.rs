@@ -170,7 +170,7 @@ impl<'a, K, U> StatefulContext<'a, K, U> {
     /// Sets the step's gauge called `name`.
     #[inline]
     pub fn gauge(&mut self, name: &'static str, value: i64) {
-        self.call.tally.measure(name, Metric::Gauge { value, at: self.processing_time() });
+        self.call.tally.gauge(name, value);
     }
 
     #[inline]
