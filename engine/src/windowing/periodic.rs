@@ -111,6 +111,14 @@ impl Sliding {
         self.window(self.last_start(time.millis() - span(self.size)) + span(self.period))
     }
 
+    /// `window`, and the later ones that end with it because all are cut short at the end of time.
+    pub(crate) fn ending_with(&self, window: Window) -> impl Iterator<Item = Window> {
+        std::iter::successors(Some(window), move |last| {
+            let next = self.window(last.start.millis() + span(self.period));
+            (next.end == window.end && next.start < next.end).then_some(next)
+        })
+    }
+
     /// The stretch around `timestamp` in which no window starts or ends. Every window is a run
     /// of such slices, and a period has at most two.
     pub(crate) fn slice(&self, timestamp: Timestamp) -> Window {
@@ -122,6 +130,9 @@ impl Sliding {
 
     /// How many of the windows that hold `time` end after `watermark`.
     pub(crate) fn count_ending_after(&self, time: Timestamp, watermark: Timestamp) -> i64 {
+        if watermark >= Window::GLOBAL.end {
+            return 0;
+        }
         let (last, ended) =
             (self.last_start(time.millis()), time.max(watermark).millis() - span(self.size));
         ((last - self.last_start(ended)) / span(self.period)).max(0)

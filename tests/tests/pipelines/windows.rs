@@ -80,6 +80,22 @@ fn an_element_that_missed_some_sliding_windows_joins_the_rest_and_is_reported() 
 }
 
 #[test]
+fn every_sliding_window_that_the_end_of_time_cuts_short_fires() {
+    let (test, scores) = scores();
+    let windows = Sliding::of(millis(3)).every(millis(1));
+    let totals = test.watch(&scores.window(windows).combine_per_key("Total", Sum));
+    let (last, end) = (Window::GLOBAL.max_timestamp(), Window::GLOBAL.end);
+    scores.add([(('a', 1), last - millis(1)), (('a', 2), last)]).advance_watermark_to(end);
+    scores.add([(('a', 4), last)]);
+    assert_eq!(test.finish().late, 1);
+
+    let before_last = |window: Window| last.millis() - window.start.millis();
+    let by_start: Vec<_> =
+        totals.seen().iter().map(|seen| (before_last(seen.window), seen.value.1)).collect();
+    assert_eq!(by_start, [(3, 1), (2, 3), (1, 3), (0, 2)]);
+}
+
+#[test]
 fn late_data_is_dropped_only_when_asked() {
     let (test, scores) = scores();
     let totals = test.watch(

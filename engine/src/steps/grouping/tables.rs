@@ -236,7 +236,9 @@ impl<K: Key, V: Data, C: CombineFn<V>> Tables<K, V, C> {
             if window.end > watermark {
                 break;
             }
-            self.fire_window(window, self.moment(window, watermark))?;
+            for window in sliding.ending_with(window) {
+                self.fire_window(window, self.moment(window, watermark))?;
+            }
             passed = window.end;
             let is_last = passed == Window::GLOBAL.end;
             let needed_from =
