@@ -31,7 +31,11 @@ impl Dice {
     /// A grouping of sessions, whose merges have the most rules.
     pub fn sessions(&mut self) -> Vec<Stage> {
         let (windows, lateness) = (Windows::Sessions(self.up_to(12)), self.pick(&[0, 8, 40, 40]));
-        let strategy = Strategy { windows, lateness, ..self.strategy() };
+        let mut strategy = Strategy { windows, lateness, ..self.strategy() };
+        if self.one_in(3) {
+            // Only a count that takes several bundles to reach is still pending in a merge.
+            strategy.trigger = Trigger::Repeatedly(Box::new(Trigger::Count(2 + self.up_to(4))));
+        }
         vec![Stage { strategy: Some(strategy), operation: self.grouping_operation() }]
     }
 
