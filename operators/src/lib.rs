@@ -8,9 +8,13 @@ pub mod file;
 #[cfg(feature = "google")]
 pub mod google;
 pub mod json;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+#[cfg(any(feature = "kafka", feature = "pubsub"))]
+mod outgoing;
 #[cfg(feature = "pubsub")]
 pub mod pubsub;
 pub mod rows;
-#[cfg(feature = "google")]
+#[cfg(any(feature = "google", feature = "kafka"))]
 mod settings;
 pub mod transforms;

@@ -3,13 +3,14 @@
 use tidemill::BadSetting;
 
 const SPELLINGS: &str = "write pubsub:projects/P/subscriptions/S, pubsub:projects/P/topics/T, \
-    bigquery:PROJECT:DATASET.TABLE, or file:PATH";
+    kafka://HOST:PORT/TOPIC, bigquery:PROJECT:DATASET.TABLE, or file:PATH";
 
 /// Which connector an address names, and what it gives that connector.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Address<'a> {
     File(&'a str),
     PubSub(&'a str),
+    Kafka(&'a str),
     BigQuery(&'a str),
 }
 
@@ -25,6 +26,7 @@ impl<'a> Address<'a> {
             None => Ok(Self::File(text)),
             Some(("file", path)) => Ok(Self::File(path)),
             Some(("pubsub", name)) => Ok(Self::PubSub(name)),
+            Some(("kafka", _)) => Ok(Self::Kafka(text)),
             Some(("bigquery", table)) => Ok(Self::BigQuery(table)),
             Some((scheme, _)) => Err(BadSetting::new(
                 flag,

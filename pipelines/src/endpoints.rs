@@ -7,12 +7,13 @@ use crate::address::Address;
 
 #[derive(clap::Args)]
 pub struct Endpoints {
-    /// The source: pubsub:projects/P/subscriptions/S, pubsub:projects/P/topics/T, or a file,
-    /// folder or glob of JSON lines
+    /// The source: pubsub:projects/P/subscriptions/S, pubsub:projects/P/topics/T,
+    /// kafka://HOST:PORT[,…]/TOPIC[,…], or a file, folder or glob of JSON lines
     #[arg(long, value_name = "ADDRESS")]
     from: String,
 
-    /// The sink: bigquery:PROJECT:DATASET.TABLE, or a folder for JSON lines
+    /// The sink: bigquery:PROJECT:DATASET.TABLE, kafka://HOST:PORT/TOPIC,
+    /// pubsub:projects/P/topics/T, or a folder for JSON lines
     #[arg(long, value_name = "ADDRESS")]
     to: String,
 
@@ -22,6 +23,15 @@ pub struct Endpoints {
 
     #[command(flatten)]
     pubsub: pubsub::Options,
+
+    #[command(flatten)]
+    pubsub_sink: pubsub::SinkOptions,
+
+    #[command(flatten)]
+    kafka: kafka::Options,
+
+    #[command(flatten)]
+    kafka_sink: kafka::SinkOptions,
 
     #[command(flatten, next_help_heading = "Columns")]
     columns: bigquery::SchemaOptions,
@@ -45,11 +55,14 @@ impl Endpoints {
                 };
                 pipeline.read("Read", source.options(self.pubsub.clone()))
             }
+            Address::Kafka(address) => {
+                pipeline.read("Read", kafka::source(address).options(self.kafka.clone()))
+            }
             Address::BigQuery(_) => {
                 return Err(BadSetting::new(
                     "--from",
                     &self.from,
-                    "BigQuery is a sink; read Pub/Sub or files",
+                    "BigQuery is a sink; read Pub/Sub, Kafka or files",
                 ));
             }
         };
@@ -58,7 +71,12 @@ impl Endpoints {
 
     /// Whether the sink takes a row with a field that its other rows lack.
     pub fn takes_any_field(&self) -> bool {
-        matches!(Address::parse("--to", &self.to), Ok(Address::File(_)))
+        matches!(Address::parse("--to", &self.to), Ok(Address::File(_))) || self.writes_messages()
+    }
+
+    /// Whether the sink has a place for a message's key and headers.
+    pub fn writes_messages(&self) -> bool {
+        matches!(Address::parse("--to", &self.to), Ok(Address::Kafka(_) | Address::PubSub(_)))
     }
 
     pub fn write<T: tidemill::Element + Serialize>(
@@ -71,12 +89,13 @@ impl Endpoints {
                 let sink = bigquery::table(table).schema_options(self.columns.clone());
                 rows.write("Write", sink.options(self.bigquery.clone()));
             }
-            Address::PubSub(_) => {
-                return Err(BadSetting::new(
-                    "--to",
-                    &self.to,
-                    "Pub/Sub is a source; write to BigQuery or a folder",
-                ));
+            Address::PubSub(topic) => {
+                let sink = pubsub::sink(topic).connection(&self.pubsub);
+                rows.write("Write", sink.options(self.pubsub_sink.clone()));
+            }
+            Address::Kafka(address) => {
+                let sink = kafka::sink(address).connection(&self.kafka);
+                rows.write("Write", sink.options(self.kafka_sink.clone()));
             }
         }
         Ok(())

@@ -33,7 +33,10 @@ impl Load {
     pub fn run(self) -> Result<(), Cause> {
         let query = Query::new(self.filter.as_deref(), self.select.as_deref())?;
         let (pipeline, messages) = self.endpoints.read()?;
-        self.endpoints.write(&messages.par_do("Parse", query))?;
+        match self.endpoints.writes_messages() {
+            true => self.endpoints.write(&messages.par_do("Parse", query.in_place()))?,
+            false => self.endpoints.write(&messages.par_do("Parse", query))?,
+        }
         tidemill::run_with(pipeline, &self.job)?;
         Ok(())
     }

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use tidemill::Cause;
 use tidemill::sandbox::pubsub::PublishOptions;
 use tidemill::sandbox::{Remote, serve};
+use tidemill::{BadSetting, Cause};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -20,7 +20,7 @@ pub enum Command {
         /// The folder of a running sandbox
         #[arg(long)]
         dir: PathBuf,
-        /// Such as pubsub:projects/P/topics/T
+        /// pubsub:projects/P/topics/T, or kafka://$KAFKA_BROKERS/TOPIC
         address: String,
         /// Make this subscription first, so that it gets the messages
         #[arg(long, value_name = "NAME")]
@@ -58,6 +58,26 @@ impl Command {
                         env.display()
                     )
                 })?;
+            }
+            Self::Publish { dir, address, subscription, keyed }
+                if address.starts_with("kafka:") =>
+            {
+                if let Some(name) = subscription {
+                    return Err(BadSetting::new(
+                        "--subscription",
+                        name,
+                        "Kafka has none; leave it out",
+                    )
+                    .into());
+                }
+                let produced = Remote::open(dir)?.produce(&address, keyed, io::stdin().lock())?;
+                eprintln!("Published {} messages to {address}.", produced.records);
+                if produced.dropped > 0 {
+                    eprintln!(
+                        "The topic's oldest {} are gone, since the sandbox keeps about 5 MiB of each partition.",
+                        produced.dropped
+                    );
+                }
             }
             Self::Publish { dir, address, subscription, keyed } => {
                 let options = PublishOptions { subscription, keyed };

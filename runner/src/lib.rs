@@ -62,6 +62,8 @@ pub mod prelude {
     pub use tidemill_operators::bigquery;
     pub use tidemill_operators::file;
     pub use tidemill_operators::json::{Json, ParseJson};
+    #[cfg(feature = "kafka")]
+    pub use tidemill_operators::kafka;
     #[cfg(feature = "pubsub")]
     pub use tidemill_operators::pubsub;
     pub use tidemill_operators::transforms::*;

@@ -95,6 +95,74 @@ def local_bigquery(tmp_path_factory):
         yield Server(env, folder)
 
 
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """Apache Kafka. All tests share it, so each needs topics of its own."""
+    with contextlib.ExitStack() as stack:
+        yield Kafka(tmp_path_factory.mktemp("kafka"), stack)
+
+
+class Kafka:
+    """One node, with a plaintext listener at `brokers` and a SASL_SSL one at `secure`."""
+
+    USER = "loader"
+    PASSWORD = "test-password"
+
+    def __init__(self, folder, stack):
+        self.dir, self.stack = folder, stack
+        plaintext, secure, controller = free_ports(3)
+        self.brokers, self.secure = f"{LOOPBACK}:{plaintext}", f"{LOOPBACK}:{secure}"
+        self.certificate = folder / "broker.pem"
+        store = ["-keystore", "broker.p12", "-storepass", self.PASSWORD, "-alias", "a"]
+        names = ["-dname", "CN=broker", "-ext", f"san=ip:{LOOPBACK}"]
+        self.run("keytool", "-genkeypair", "-keyalg", "RSA", *names, *store)
+        self.run("keytool", "-exportcert", "-rfc", "-file", self.certificate, *store)
+
+        listeners = f"PLAINTEXT://{self.brokers},SASL_SSL://{self.secure}"
+        security = "org.apache.kafka.common.security"
+        plain = f'plain.PlainLoginModule required user_{self.USER}="{self.PASSWORD}"'
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{LOOPBACK}:{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"{listeners},CONTROLLER://{LOOPBACK}:{controller}",
+            "advertised.listeners": listeners,
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
+            "log.dirs": folder / "data",
+            "ssl.keystore.location": folder / "broker.p12",
+            "ssl.keystore.password": self.PASSWORD,
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512,PLAIN",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{security}.scram.ScramLoginModule required;",
+            "listener.name.sasl_ssl.plain.sasl.jaas.config": f"{security}.{plain};",
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "log.retention.ms": -1,
+        }
+        lines = (f"{name}={value}\n" for name, value in settings.items())
+        (folder / "server.properties").write_text("".join(lines))
+        self.java = ["java", "-Xmx1g", "-XX:TieredStopAtLevel=1"]
+        self.java += ["-cp", f"{set_by_run('KAFKA_JARS')}/*"]
+        scram = f"SCRAM-SHA-512=[name={self.USER},password={self.PASSWORD}]"
+        storage = ["-c", "server.properties", "-t", "A" * 21 + "Q", "-S", scram]
+        self.run(*self.java, "kafka.tools.StorageTool", "format", *storage)
+        self.restart()
+
+    def run(self, *command):
+        subprocess.run(command, cwd=self.dir, check=True)
+
+    def restart(self):
+        self.stack.close()
+        command = [*self.java, "kafka.Kafka", "server.properties"]
+        log = self.dir / "server.log"
+        self.stack.enter_context(
+            running(command, self.dir, lambda: "Server started" in log.read_text())
+        )
+
+
 def set_by_run(variable):
     return os.environ.get(variable) or pytest.fail(
         f"{variable} is not set; use tests/interop/run"

@@ -161,11 +161,13 @@ pub struct Records<T> {
     pub(crate) bytes: usize,
     pub(crate) duplicates: u64,
     pub(crate) rejected: Vec<Rejection>,
+    pub(crate) counters: Vec<(&'static str, u64)>,
 }
 
 impl<T> Records<T> {
     pub(crate) fn with_capacity(records: usize) -> Self {
-        Self { batch: Batch::with_capacity(records), bytes: 0, duplicates: 0, rejected: Vec::new() }
+        let (bytes, duplicates, rejected, counters) = Default::default();
+        Self { batch: Batch::with_capacity(records), bytes, duplicates, rejected, counters }
     }
 
     /// Hands over a record of `bytes` bytes. One with no event time takes [`Timestamp::MIN`].
@@ -184,6 +186,11 @@ impl<T> Records<T> {
     /// Counts a record that was read and dropped as a repeat.
     pub fn duplicate(&mut self) {
         self.duplicates += 1;
+    }
+
+    /// Adds to one of the step's counters in the ledger.
+    pub fn count(&mut self, counter: &'static str, amount: u64) {
+        self.counters.push((counter, amount));
     }
 
     /// Counts a record that was read and cannot be handed over, and keeps it as a dead letter.

@@ -125,12 +125,21 @@ impl LogWriter {
 impl LogBlock {
     /// Its records, in order.
     pub fn messages(self: &Arc<Self>) -> impl ExactSizeIterator<Item = Message> {
-        self.index.slots.iter().enumerate().map(|(index, slot)| {
-            let payload = slot.value.map_or_else(Bytes::new, |Span(start, end)| {
-                self.bytes.slice(start as usize + usize::from(slot.frame_bytes)..end as usize)
-            });
-            Message::logged(payload, self.clone(), index as u32)
-        })
+        (0..self.index.slots.len()).map(|index| self.message(index))
+    }
+
+    /// Its last record.
+    pub fn last(self: &Arc<Self>) -> Option<Message> {
+        self.index.slots.len().checked_sub(1).map(|index| self.message(index))
+    }
+
+    #[inline]
+    fn message(self: &Arc<Self>, index: usize) -> Message {
+        let slot = &self.index.slots[index];
+        let payload = slot.value.map_or_else(Bytes::new, |Span(start, end)| {
+            self.bytes.slice(start as usize + usize::from(slot.frame_bytes)..end as usize)
+        });
+        Message::logged(payload, self.clone(), index as u32)
     }
 
     /// The memory that it takes.

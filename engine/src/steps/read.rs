@@ -22,7 +22,7 @@ use crate::exec::chain::{Output, Receiver, Signal, Snapshot, SplitReport};
 use crate::exec::tally::Tally;
 use crate::job::status::Gauges;
 use crate::model::batch::SplitId;
-use crate::{Batch, Cause, Data, Error, Result, Timestamp};
+use crate::{Batch, Cause, Data, Error, Metric, Result, Timestamp};
 
 const CLOSED_FOR_GOOD: &str = "there is more input, but this job's windows were closed for good when its input ended or was drained; start over with --fresh, and use --until-end to keep windows open between runs";
 
@@ -252,7 +252,10 @@ impl<T: Data> Readers<T> {
             self.roster.count_ended();
         }
 
-        let Records { mut batch, bytes, duplicates, rejected } = records;
+        let Records { mut batch, bytes, duplicates, rejected, counters } = records;
+        for (name, amount) in counters {
+            self.tally.measure(name, Metric::Counter(amount as i64));
+        }
         let pushed = batch.len() as u64;
         let received = pushed + duplicates + rejected.len() as u64;
         if self.is_closed && received > 0 {

@@ -31,7 +31,7 @@ mod tests;
 mod value;
 
 pub use aggregate::{Aggregate, Caveats};
-pub use query::Query;
+pub use query::{InPlace, Query};
 
 /// Why a value cannot be used, and the way out.
 type Problem = &'static str;

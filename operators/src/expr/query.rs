@@ -11,7 +11,7 @@ use crate::json::Json;
 
 /// Parses each message as a JSON object, keeps those that pass a SQL condition, and gives the
 /// selected values. A message that is malformed, or that the expressions cannot use, becomes a
-/// dead letter.
+/// dead letter. A tombstone is filtered.
 ///
 /// ```
 /// # use tidemill_engine::{BadSetting, Message, PCollection};
@@ -44,6 +44,23 @@ impl Query {
         })
     }
 
+    /// The same step, with each row as its message's payload, so that the key, the headers and
+    /// the position stay with it.
+    pub fn in_place(self) -> InPlace {
+        InPlace(self)
+    }
+
+    /// The row for a message, unless the message has met another fate.
+    #[inline]
+    fn row<U>(&mut self, message: &Message, context: &mut Context<'_, U>) -> Option<Json> {
+        match if message.is_tombstone() { Ok(None) } else { self.apply(&message.payload) } {
+            Ok(Some(row)) => return Some(row),
+            Ok(None) => context.filter(),
+            Err(reason) => context.reject(Rejection::new(reason, &message.payload)),
+        }
+        None
+    }
+
     /// The row for `payload`, nothing if it is filtered, or the reason for its dead letter.
     #[inline]
     pub(super) fn apply(&mut self, payload: &Bytes) -> Result<Option<Json>, String> {
@@ -66,10 +83,29 @@ impl DoFn<Message> for Query {
 
     #[inline]
     fn process(&mut self, message: Message, context: &mut Context<'_, Json>) -> Result<(), Cause> {
-        match self.apply(&message.payload) {
-            Ok(Some(row)) => context.output(row),
-            Ok(None) => context.filter(),
-            Err(reason) => context.reject(Rejection::new(reason, &message.payload)),
+        if let Some(row) = self.row(&message, context) {
+            context.output(row);
+        }
+        Ok(())
+    }
+}
+
+/// A [`Query`] that gives messages. Made by [`Query::in_place`].
+#[derive(Debug, Clone)]
+pub struct InPlace(Query);
+
+impl DoFn<Message> for InPlace {
+    type Output = Message;
+
+    #[inline]
+    fn process(
+        &mut self,
+        mut message: Message,
+        context: &mut Context<'_, Message>,
+    ) -> Result<(), Cause> {
+        if let Some(row) = self.0.row(&message, context) {
+            message.payload = row.into_bytes();
+            context.output(message);
         }
         Ok(())
     }

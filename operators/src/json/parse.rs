@@ -10,6 +10,9 @@ pub enum BadJson {
     /// The bytes are not text.
     #[error("invalid UTF-8 at byte {0}")]
     Utf8(usize),
+    /// The bytes begin with a zero, as those of a schema registry's serialisers do.
+    #[error("malformed JSON: it begins with a zero byte, so it is probably Avro or Protobuf")]
+    Binary,
     /// The text is not JSON.
     #[error("malformed JSON: {0}")]
     Malformed(String),
@@ -40,6 +43,9 @@ pub(crate) fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
 #[inline]
 pub(crate) fn as_text(payload: &[u8]) -> Result<&str, BadJson> {
     let text = without_byte_order_mark(payload);
+    if text.first() == Some(&0) {
+        return Err(BadJson::Binary);
+    }
     simdutf8::basic::from_utf8(text).map_err(|_| {
         BadJson::Utf8(str::from_utf8(payload).map_or_else(|error| error.valid_up_to(), str::len))
     })

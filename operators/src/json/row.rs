@@ -29,6 +29,10 @@ impl Json {
         Self(text)
     }
 
+    pub(crate) fn into_bytes(self) -> Bytes {
+        self.0
+    }
+
     /// The text, which is UTF-8.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0

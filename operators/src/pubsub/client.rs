@@ -1,4 +1,4 @@
-//! Calls about one subscription, and what to do when they fail.
+//! Calls about one subscription or topic, and what to do when they fail.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,21 +20,22 @@ const REPLY_BYTES: usize = 20 << 20;
 /// One connection, which clones share.
 #[derive(Clone)]
 pub(super) struct Client {
-    pub subscription: String,
+    /// The full name of the subscription or the topic.
+    pub resource: String,
     pub auth: Auth,
     endpoint: Endpoint,
     channel: Arc<Mutex<Channel>>,
 }
 
 impl Client {
-    pub fn new(subscription: String, endpoint: Endpoint, auth: Auth) -> Result<Self, Cause> {
+    pub fn new(resource: String, endpoint: Endpoint, auth: Auth) -> Result<Self, Cause> {
         let channel = Arc::new(Mutex::new(endpoint.channel()?));
-        Ok(Self { subscription, auth, endpoint, channel })
+        Ok(Self { resource, auth, endpoint, channel })
     }
 
     /// A client with a connection of its own.
     pub fn fork(&self) -> Result<Self, Cause> {
-        Self::new(self.subscription.clone(), self.endpoint.clone(), self.auth.clone())
+        Self::new(self.resource.clone(), self.endpoint.clone(), self.auth.clone())
     }
 
     pub fn stub(&self) -> Stub {
@@ -59,19 +60,47 @@ impl Client {
         message: Q,
         method: impl FnOnce(Stub, Request<Q>) -> F,
     ) -> Result<R, Status> {
-        let request = self.auth.request(message, field, &self.subscription).await?;
-        let answer = tokio::time::timeout(patience, method(self.stub(), request)).await;
+        let request = self.auth.request(message, field, &self.resource).await?;
+        self.within(patience, method(self.stub(), request)).await
+    }
+
+    async fn within<R>(
+        &self,
+        patience: Duration,
+        call: impl Future<Output = Result<Response<R>, Status>>,
+    ) -> Result<R, Status> {
+        let answer = tokio::time::timeout(patience, call).await;
         answer.map_err(|_| self.give_up(patience))?.map(Response::into_inner)
     }
 
+    fn publisher(&self) -> api::publisher_client::PublisherClient<Channel> {
+        api::publisher_client::PublisherClient::new(self.channel.lock().clone())
+    }
+
+    pub async fn get_topic(&self, patience: Duration) -> Result<api::Topic, Status> {
+        let request = api::GetTopicRequest { topic: self.resource.clone() };
+        let request = self.auth.request(request, "topic", &self.resource).await?;
+        self.within(patience, self.publisher().get_topic(request)).await
+    }
+
+    pub async fn publish(
+        &self,
+        patience: Duration,
+        messages: Vec<api::PubsubMessage>,
+    ) -> Result<(), Status> {
+        let request = api::PublishRequest { topic: self.resource.clone(), messages };
+        let request = self.auth.request(request, "topic", &self.resource).await?;
+        self.within(patience, self.publisher().publish(request)).await.map(drop)
+    }
+
     pub async fn get(&self, patience: Duration) -> Result<api::Subscription, Status> {
-        let request = api::GetSubscriptionRequest { subscription: self.subscription.clone() };
+        let request = api::GetSubscriptionRequest { subscription: self.resource.clone() };
         let get = |mut stub: Stub, request| async move { stub.get_subscription(request).await };
         self.call(patience, "subscription", request, get).await
     }
 
     pub async fn ack(&self, patience: Duration, ack_ids: Vec<String>) -> Result<(), Status> {
-        let request = api::AcknowledgeRequest { subscription: self.subscription.clone(), ack_ids };
+        let request = api::AcknowledgeRequest { subscription: self.resource.clone(), ack_ids };
         let ack = |mut stub: Stub, request| async move { stub.acknowledge(request).await };
         self.call(patience, "subscription", request, ack).await
     }
@@ -83,8 +112,7 @@ impl Client {
         ack_ids: Vec<String>,
         lease: Duration,
     ) -> Result<(), Status> {
-        let (subscription, ack_deadline_seconds) =
-            (self.subscription.clone(), lease.as_secs() as i32);
+        let (subscription, ack_deadline_seconds) = (self.resource.clone(), lease.as_secs() as i32);
         let request = api::ModifyAckDeadlineRequest { subscription, ack_ids, ack_deadline_seconds };
         let extend =
             |mut stub: Stub, request| async move { stub.modify_ack_deadline(request).await };
@@ -93,7 +121,7 @@ impl Client {
 
     /// The error that ends the job, for a refusal that will not pass.
     pub fn failure(&self, status: &Status) -> Cause {
-        let Self { subscription, auth, endpoint, .. } = self;
+        let Self { resource: subscription, auth, endpoint, .. } = self;
         let cure = match status.code() {
             Code::NotFound => {
                 "check the name and the project, or create the subscription".to_owned()
@@ -121,10 +149,9 @@ pub(super) struct Retry {
 }
 
 impl Retry {
-    /// `action` is followed by the subscription's name, as in `pull from`.
+    /// `action` is followed by the resource's name, as in `pull from`.
     pub fn new(client: &Client, action: &str) -> Self {
-        let backoff =
-            Backoff::new(format!("{action} {} at {}", client.subscription, client.endpoint));
+        let backoff = Backoff::new(format!("{action} {} at {}", client.resource, client.endpoint));
         Self { backoff, auth: client.auth.clone(), has_renewed_token: false }
     }
 

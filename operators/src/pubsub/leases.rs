@@ -59,7 +59,7 @@ impl Tasks {
         let mut flow = shared.flow.lock();
         let mut left = flow.health.strays_until.saturating_duration_since(Instant::now());
         if !is_tidy {
-            let (messages, name) = (flow.health.held.messages, &shared.client.subscription);
+            let (messages, name) = (flow.health.held.messages, &shared.client.resource);
             tracing::warn!(
                 "stopping with {messages} messages of {name} still leased; the next run will see to them"
             );

@@ -1,4 +1,4 @@
-//! Google Cloud Pub/Sub as a source.
+//! Google Cloud Pub/Sub as a source and as a sink.
 //!
 //! ```
 //! use tidemill_engine::Pipeline;
@@ -29,11 +29,13 @@ mod reader;
 mod reply;
 mod seen;
 mod setup;
+mod sink;
 mod source;
 mod watermark;
 
 use googleapis_tonic_google_pubsub_v1::google::pubsub::v1 as api;
 pub use options::{IdleAfter, Options};
+pub use sink::{Options as SinkOptions, PubSubSink, sink};
 pub use source::{PubSubSource, subscription, topic};
 
 pub use crate::google::Credentials;

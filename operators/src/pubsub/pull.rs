@@ -135,7 +135,7 @@ impl Puller<'_> {
     ) -> Result<(), Status> {
         let Self { shared, client, .. } = self;
         let requests = self.requests().take_until(hung_up);
-        let request = client.auth.request(requests, "subscription", &client.subscription).await?;
+        let request = client.auth.request(requests, "subscription", &client.resource).await?;
         let mut stub = client.stub();
         let opened = tokio::select! {
             opened = stub.streaming_pull(request) => opened?,
@@ -157,7 +157,7 @@ impl Puller<'_> {
     fn requests(&self) -> impl Stream<Item = StreamingPullRequest> + use<> {
         let health = &self.shared.flow.lock().health;
         let first = StreamingPullRequest {
-            subscription: self.client.subscription.clone(),
+            subscription: self.client.resource.clone(),
             client_id: self.client_id.clone(),
             stream_ack_deadline_seconds: self.shared.settings.lease.as_secs() as i32,
             max_outstanding_messages: health.share.messages as i64,
@@ -175,7 +175,7 @@ impl Puller<'_> {
         let shared = self.shared;
         if reply.subscription_properties.is_some_and(|it| it.exactly_once_delivery_enabled) {
             self.caution.call_once(|| {
-                let name = &self.client.subscription;
+                let name = &self.client.resource;
                 tracing::warn!("{name} has exactly-once delivery, which is slower and which this job does not need");
             });
         }

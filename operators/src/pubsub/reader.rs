@@ -318,5 +318,5 @@ impl Origin for Pulled {
 
 fn position(shared: &Shared, message: &Message) -> String {
     let id = message.envelope().map_or("", |envelope| &envelope.id);
-    format!("{} message {id}", shared.client.subscription)
+    format!("{} message {id}", shared.client.resource)
 }

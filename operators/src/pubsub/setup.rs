@@ -44,7 +44,7 @@ pub(super) async fn prepare(
         Err(status) if status.code() == Code::NotFound && is_own => {
             return Err(format!(
                 "this job's subscription {} does not exist. If --job-name or --project has changed, change it back. If it was deleted, what has been published since is lost: create it again, or start over with --fresh",
-                client.subscription
+                client.resource
             )
             .into());
         }
@@ -60,7 +60,7 @@ pub(super) async fn prepare(
 
 /// Gives `None` if the subscription was already there.
 async fn create(client: &Client, topic: &Address) -> Result<Option<api::Subscription>, Cause> {
-    let name = &client.subscription;
+    let name = &client.resource;
     let wanted = api::Subscription {
         name: name.clone(),
         topic: topic.to_string(),

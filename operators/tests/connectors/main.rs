@@ -2,7 +2,9 @@
 
 #[cfg(feature = "bigquery")]
 mod bigquery;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "pubsub")]
 mod pubsub;
-#[cfg(feature = "google")]
+#[cfg(any(feature = "google", feature = "kafka"))]
 mod support;

@@ -13,6 +13,8 @@ mod directory;
 mod error;
 mod faults;
 mod host;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 pub mod pubsub;
 mod remote;
 mod sandbox;

@@ -9,6 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::bigquery::BigQuery;
 use crate::directory::Directory;
 use crate::host::{Host, Runtime};
+#[cfg(feature = "kafka")]
+use crate::kafka::Kafka;
 use crate::pubsub::{self, PubSub};
 use crate::snowflake::Snowflake;
 use crate::{Error, Result};
@@ -23,6 +25,8 @@ pub struct Sandbox {
     pubsub: PubSub,
     bigquery: BigQuery,
     snowflake: Snowflake,
+    #[cfg(feature = "kafka")]
+    kafka: Kafka,
     directory: Option<Directory>,
 }
 
@@ -54,7 +58,15 @@ impl Sandbox {
         let bigquery = BigQuery::start(&host, dir)?;
         let snowflake = Snowflake::start(&host, dir)?;
         let pubsub = PubSub::start(&host)?;
-        Ok(Self { host, pubsub, bigquery, snowflake, directory })
+        Ok(Self {
+            host,
+            pubsub,
+            bigquery,
+            snowflake,
+            #[cfg(feature = "kafka")]
+            kafka: Kafka::start()?,
+            directory,
+        })
     }
 
     /// Pub/Sub.
@@ -72,10 +84,19 @@ impl Sandbox {
         &self.snowflake
     }
 
+    /// Kafka.
+    #[cfg(feature = "kafka")]
+    pub fn kafka(&self) -> &Kafka {
+        &self.kafka
+    }
+
     /// The environment variables that point a job at this sandbox.
     pub fn env(&self) -> Vec<(String, String)> {
         let pubsub = (pubsub::HOST_VARIABLE.to_owned(), self.pubsub.endpoint());
-        [pubsub].into_iter().chain(self.bigquery.env()).chain(self.snowflake.env()).collect()
+        let variables = [pubsub].into_iter().chain(self.bigquery.env()).chain(self.snowflake.env());
+        #[cfg(feature = "kafka")]
+        let variables = variables.chain([self.kafka.env()]);
+        variables.collect()
     }
 
     /// The time that the services see: real time, plus every [`Sandbox::advance_clock`] so far.

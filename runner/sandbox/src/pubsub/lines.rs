@@ -140,7 +140,7 @@ fn existed<T>(creation: Checked<T>) -> Checked<bool> {
     }
 }
 
-fn read_line(input: &mut impl BufRead, number: u64) -> Result<Option<Bytes>> {
+pub(crate) fn read_line(input: &mut impl BufRead, number: u64) -> Result<Option<Bytes>> {
     let mut line = Vec::new();
     let read = input.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line);
     if read.map_err(Error::io("read the lines to publish"))? == 0 {

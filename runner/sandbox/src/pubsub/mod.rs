@@ -24,7 +24,7 @@ mod backlog;
 mod broker;
 mod fault;
 mod handle;
-mod lines;
+pub(crate) mod lines;
 mod ordering;
 mod queues;
 mod rules;

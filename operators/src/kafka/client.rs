@@ -1,0 +1,178 @@
+//! What every librdkafka client here shares: its callbacks, and which failures pass.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Message};
+use tidemill_engine::Cause;
+use tidemill_engine::connector::Backoff;
+
+use super::statistics::Statistics;
+
+/// How long one call waits for its answer.
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) type Consumer = BaseConsumer<Events>;
+
+#[derive(Debug, Clone)]
+pub(super) enum Trouble {
+    /// Another try may succeed.
+    Passing(String),
+    /// The job must stop. The text says what to change.
+    Lasting(String),
+}
+
+impl From<KafkaError> for Trouble {
+    fn from(error: KafkaError) -> Self {
+        let code = match &error {
+            KafkaError::Transaction(error) => Some(error.code()),
+            KafkaError::AdminOp(code) => Some(*code),
+            other => other.rdkafka_error_code(),
+        };
+        Self::of(code.unwrap_or(Code::Unknown), &error.to_string())
+    }
+}
+
+impl Trouble {
+    pub fn of(code: Code, reason: &str) -> Self {
+        // A connection that breaks while it logs in is reported as a failure to log in.
+        let was_cut = ["Local: ", "Disconnected"].iter().any(|sign| reason.contains(sign));
+        let cure = match code {
+            Code::Authentication if was_cut => None,
+            Code::Authentication
+            | Code::SaslAuthenticationFailed
+            | Code::UnsupportedSASLMechanism => {
+                Some("check the properties sasl.username, sasl.password and sasl.mechanism")
+            }
+            Code::SSL if reason.contains("certificate") => Some(
+                "check the broker's host name, and the properties ssl.ca.location and ssl.certificate.location",
+            ),
+            Code::TopicAuthorizationFailed
+            | Code::GroupAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::TransactionalIdAuthorizationFailed => Some("grant the job's user that access"),
+            Code::BadCompression | Code::BadMessage | Code::NotImplemented => {
+                Some("a batch of records cannot be decoded; check the broker's log for damage")
+            }
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+                Some("set the property message.max.bytes to the topic's max.message.bytes")
+            }
+            Code::InvalidRecord
+            | Code::InvalidTopic
+            | Code::InvalidTransactionTimeout
+            | Code::PolicyViolation
+            | Code::UnsupportedFeature => Some("check the topic's and the broker's settings"),
+            _ => None,
+        };
+        match cure {
+            Some(cure) => Self::Lasting(format!("{reason}; {cure}")),
+            None => Self::Passing(reason.to_owned()),
+        }
+    }
+}
+
+/// What a client has reported through its callbacks.
+#[derive(Default)]
+pub(super) struct Events {
+    trouble: Mutex<Option<Trouble>>,
+    pub statistics: Mutex<Option<Statistics>>,
+    pub failed_delivery: Mutex<Option<KafkaError>>,
+    pub last_delivered_offset: AtomicI64,
+}
+
+impl Events {
+    /// The worst that has been reported since the last call. It often says why a call timed out.
+    pub fn take_trouble(&self) -> Option<Trouble> {
+        self.trouble.lock().take()
+    }
+
+    pub fn explain(&self, trouble: Trouble) -> Trouble {
+        match (trouble, self.take_trouble()) {
+            (Trouble::Passing(_), Some(Trouble::Lasting(why))) => Trouble::Lasting(why),
+            (Trouble::Passing(what), Some(Trouble::Passing(why))) => {
+                Trouble::Passing(format!("{what}: {why}"))
+            }
+            (trouble, _) => trouble,
+        }
+    }
+}
+
+impl ClientContext for Events {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka: {facility} {message}");
+    }
+
+    fn stats_raw(&self, json: &[u8]) {
+        match serde_json::from_slice(json) {
+            Ok(statistics) => *self.statistics.lock() = Some(statistics),
+            Err(error) => tracing::warn!("cannot read librdkafka's statistics: {error}"),
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let (code, mut known) = (error.rdkafka_error_code(), self.trouble.lock());
+        // "All brokers are down" follows each failure that says why.
+        let adds_nothing = code == Some(Code::AllBrokersDown) && known.is_some();
+        if !adds_nothing && !matches!(*known, Some(Trouble::Lasting(_))) {
+            *known = Some(Trouble::of(code.unwrap_or(Code::Unknown), reason));
+        }
+    }
+}
+
+impl ConsumerContext for Events {}
+
+impl ProducerContext for Events {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
+        match outcome {
+            Ok(record) => self.last_delivered_offset.store(record.offset(), Ordering::Relaxed),
+            Err((error, _)) => drop(self.failed_delivery.lock().get_or_insert(error.clone())),
+        }
+    }
+}
+
+pub(super) fn create<C: FromClientConfigAndContext<Events>>(
+    config: &ClientConfig,
+) -> Result<C, Trouble> {
+    config.create_with_context(Events::default()).map_err(|error| match error {
+        KafkaError::ClientCreation(why) | KafkaError::ClientConfig(_, why, ..) => {
+            Trouble::Lasting(format!("{why}; check the --kafka properties"))
+        }
+        other => other.into(),
+    })
+}
+
+/// Runs blocking calls on a thread of their own, which a stopping job does not wait for.
+pub(super) async fn blocking<R: Send + 'static>(
+    work: impl FnOnce() -> Result<R, Trouble> + Send + 'static,
+) -> Result<R, Trouble> {
+    let (answer, outcome) = tokio::sync::oneshot::channel();
+    let thread = std::thread::Builder::new().name("tidemill-kafka".to_owned());
+    let started = thread.spawn(move || drop(answer.send(work())));
+    started.map_err(|error| Trouble::Passing(format!("cannot start a thread: {error}")))?;
+    outcome.await.unwrap_or_else(|_| Err(Trouble::Lasting("the Kafka client panicked".to_owned())))
+}
+
+/// Repeats blocking `work` until it succeeds or fails for good. `action` completes "cannot …".
+pub(super) async fn persist<R: Send + 'static>(
+    action: String,
+    work: impl Fn() -> Result<R, Trouble> + Clone + Send + 'static,
+) -> Result<R, Cause> {
+    let mut backoff = Backoff::new(&action);
+    loop {
+        match blocking(work.clone()).await {
+            Ok(answer) => {
+                backoff.reset();
+                return Ok(answer);
+            }
+            Err(Trouble::Passing(why)) => backoff.wait(why).await,
+            Err(Trouble::Lasting(why)) => return Err(format!("cannot {action}: {why}").into()),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Questions to the brokers about topics, offsets and groups. Every call blocks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::consumer::{CommitMode, Consumer as _};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::metadata::{Metadata, MetadataTopic};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::address::{Address, Partition};
+use super::client::{Consumer, PATIENCE, Trouble, create};
+
+pub(super) type Offsets = BTreeMap<Partition, i64>;
+
+/// A client that reads no records. Clones share it.
+#[derive(Clone)]
+pub(super) struct Cluster(Arc<Consumer>);
+
+/// What an address names now.
+pub(super) struct Listing {
+    pub partitions: Vec<Partition>,
+    /// Topics that it names outright, and that do not exist.
+    pub missing: Vec<String>,
+}
+
+impl Cluster {
+    pub fn new(config: &ClientConfig) -> Result<Self, Trouble> {
+        Ok(Self(Arc::new(create(config)?)))
+    }
+
+    fn answer<R>(&self, outcome: KafkaResult<R>) -> Result<R, Trouble> {
+        // Only polling runs the callbacks, and empties their queue. An event of one kind ends a
+        // poll as an empty queue does.
+        (0..64).for_each(|_| drop(self.0.poll(Duration::ZERO)));
+        let answer = outcome.map_err(|error| self.0.context().explain(error.into()));
+        self.0.context().take_trouble();
+        answer
+    }
+
+    fn metadata(&self, topic: Option<&str>) -> Result<Metadata, Trouble> {
+        // A short first wait, since a refused password shows only once the call has timed out.
+        match self.answer(self.0.fetch_metadata(topic, Duration::from_secs(2))) {
+            Err(Trouble::Passing(_)) => self.answer(self.0.fetch_metadata(topic, PATIENCE)),
+            outcome => outcome,
+        }
+    }
+
+    /// A topic's partitions, or `None` if there is no such topic.
+    pub fn partitions(&self, topic: &str) -> Result<Option<Vec<Partition>>, Trouble> {
+        self.metadata(Some(topic))?.topics().first().map_or(Ok(None), partitions_of)
+    }
+
+    pub fn list(&self, address: &Address) -> Result<Listing, Trouble> {
+        let (mut partitions, mut missing) = (Vec::new(), Vec::new());
+        for topic in &address.topics {
+            match self.partitions(topic)? {
+                Some(found) => partitions.extend(found),
+                None => missing.push(topic.clone()),
+            }
+        }
+        if !address.patterns.is_empty() {
+            let all = self.metadata(None)?;
+            for topic in all.topics().iter().filter(|topic| address.matches(topic.name())) {
+                partitions.extend(partitions_of(topic)?.unwrap_or_default());
+            }
+        }
+        partitions.sort();
+        partitions.dedup();
+        Ok(Listing { partitions, missing })
+    }
+
+    /// The offset of the beginning, of the end, or of the first record at a time in milliseconds.
+    /// The end comes before any open transaction. A partition with no such record is left out.
+    pub fn offsets(&self, partitions: &[Partition], at: Offset) -> Result<Offsets, Trouble> {
+        if partitions.is_empty() {
+            return Ok(Offsets::new());
+        }
+        let question = list(partitions.iter().map(|partition| (partition, at)))?;
+        let offsets = offsets_in(&self.answer(self.0.offsets_for_times(question, PATIENCE))?)?;
+        match partitions.iter().find(|partition| !offsets.contains_key(partition)) {
+            Some(partition) if !matches!(at, Offset::Offset(_)) => {
+                Err(Trouble::Passing(format!("{partition} has given no offset")))
+            }
+            _ => Ok(offsets),
+        }
+    }
+
+    /// The offsets of this client's group, for the partitions that have one.
+    pub fn committed(&self, partitions: &[Partition]) -> Result<Offsets, Trouble> {
+        let question = list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+        offsets_in(&self.answer(self.0.committed_offsets(question, PATIENCE))?)
+    }
+
+    pub fn commit(&self, offsets: &Offsets) -> Result<(), Trouble> {
+        let offsets = list(offsets.iter().map(|(partition, at)| (partition, Offset::Offset(*at))))?;
+        self.answer(self.0.commit(&offsets, CommitMode::Sync))
+    }
+}
+
+fn partitions_of(topic: &MetadataTopic) -> Result<Option<Vec<Partition>>, Trouble> {
+    let name: Arc<str> = topic.name().into();
+    match topic.error().map(Code::from) {
+        None => {
+            let numbers = topic.partitions().iter().map(|partition| partition.id());
+            Ok(Some(numbers.map(|number| Partition { topic: name.clone(), number }).collect()))
+        }
+        Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
+        Some(code) => Err(Trouble::of(code, &format!("topic {name}: {code}"))),
+    }
+}
+
+pub(super) fn list<'a>(
+    entries: impl IntoIterator<Item = (&'a Partition, Offset)>,
+) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in entries {
+        list.add_partition(&partition.topic, partition.number).set_offset(offset)?;
+    }
+    Ok(list)
+}
+
+fn offsets_in(list: &TopicPartitionList) -> Result<Offsets, Trouble> {
+    let mut offsets = Offsets::new();
+    for entry in list.elements() {
+        entry.error()?;
+        if let Offset::Offset(offset) = entry.offset() {
+            offsets.insert(
+                Partition { topic: entry.topic().into(), number: entry.partition() },
+                offset,
+            );
+        }
+    }
+    Ok(offsets)
+}

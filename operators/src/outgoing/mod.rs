@@ -1,0 +1,8 @@
+//! What the sinks that write to brokers share: an element becomes a record with a key and
+//! headers, and is staged until its checkpoint is durable.
+
+mod chunk;
+mod writer;
+
+pub(crate) use chunk::{Record, records};
+pub(crate) use writer::{Destination, Labels, Writer};

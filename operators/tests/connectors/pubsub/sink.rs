@@ -1,0 +1,63 @@
+//! Publishing.
+
+use std::collections::BTreeSet;
+
+use tidemill_engine::{DeadLetters, Job, Ledger, Message, Pipeline, Result};
+use tidemill_operators::pubsub::{self, Credentials, PubSubSink};
+use tidemill_operators::transforms::Create;
+use tidemill_sandbox::pubsub::{Call, Fault};
+use tidemill_sandbox::{Code, When};
+
+use super::rig::{Rig, TOPIC};
+
+fn sink<T>(rig: &Rig, topic: &str) -> PubSubSink<T> {
+    pubsub::sink(topic).endpoint(rig.service().endpoint()).credentials(Credentials::Anonymous)
+}
+
+fn publish(rig: &Rig, sink: PubSubSink<Message>, payloads: &[String]) -> Result<Ledger> {
+    let (pipeline, mut config) = (Pipeline::new(), rig.config.clone());
+    config.state.set_file_name("publisher");
+    let messages = payloads.iter().map(|payload| Message::new(payload.clone()));
+    pipeline.read("Read", Create::of(messages)).write("Publish", sink);
+    Job::start(pipeline, config)?.wait()
+}
+
+#[test]
+fn what_is_published_again_after_a_lost_reply_or_a_failure_has_the_same_id() {
+    let rig = Rig::new();
+    let payloads: Vec<_> = (0..5000).map(|number| number.to_string()).collect();
+    rig.service().inject(Fault::Fail(Call::Publish, Code::PermissionDenied), When::Next(1));
+    let refusal = publish(&rig, sink(&rig, TOPIC), &payloads).unwrap_err().to_string();
+    assert!(refusal.contains("roles/pubsub.publisher"), "{refusal}");
+    rig.service().inject(Fault::LoseReply(Call::Publish), When::Next(1));
+    assert_eq!(publish(&rig, sink(&rig, TOPIC), &payloads).unwrap().written, 5000);
+
+    let rig = rig.until_end();
+    let ledger = rig.start(rig.source().id_attribute("tidemill_id")).wait().unwrap();
+    rig.assert_stored(0..5000, &ledger);
+    assert!(ledger.duplicates > 0);
+}
+
+#[test]
+fn a_message_past_a_limit_is_a_dead_letter() {
+    let rig = Rig::new().until_end();
+    let attributes = |message: &Message| match &*message.payload {
+        b"many" => (0..100).map(|n| (format!("a{n}"), String::new())).collect(),
+        b"long" => vec![("a".to_owned(), "x".repeat(1025))],
+        b"reserved" => vec![("google".to_owned(), String::new())],
+        _ => vec![("a".to_owned(), "x".repeat(1024))],
+    };
+    let mut payloads = ["", "many", "long", "reserved"].map(str::to_owned).to_vec();
+    payloads.extend(["x".repeat(10_000_000), "x".repeat(9_997_900)]);
+    let ledger = publish(&rig, sink(&rig, TOPIC).attributes(attributes), &payloads).unwrap();
+    assert_eq!((ledger.written, ledger.dead_letters, rig.counts().unacked), (2, 4, 2));
+    let letters = DeadLetters::open(rig.config.state.with_file_name("publisher")).unwrap();
+    assert_eq!(letters.map(|letter| letter.unwrap().reason).collect::<BTreeSet<_>>().len(), 4);
+}
+
+#[test]
+fn a_missing_topic_stops_the_job_before_it_reads() {
+    let rig = Rig::new();
+    let refusal = publish(&rig, sink(&rig, "projects/shop/topics/none"), &[]).unwrap_err();
+    assert!(refusal.to_string().contains("create the topic"), "{refusal}");
+}
