@@ -41,7 +41,7 @@ fn stages_in_a_row_agree_with_the_model() {
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("TIDEMILL_SEEDS") else { return 0..30 };
+    let Ok(range) = std::env::var("TIDEMILL_SEEDS") else { return 0..60 };
     let (first, end) = range.split_once("..").expect("TIDEMILL_SEEDS is a range, such as 0..5000");
     first.parse().unwrap()..end.parse().unwrap()
 }
