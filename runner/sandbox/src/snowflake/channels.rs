@@ -48,6 +48,8 @@ pub(super) type Target = (TableId, DateTime<Utc>);
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub name: ChannelName,
+    /// The name as the last open spelt it, which is the only one that a bulk status knows.
+    pub spelling: String,
     pub target: Target,
     pub created: DateTime<Utc>,
     pub last_used: DateTime<Utc>,
@@ -212,6 +214,7 @@ impl Channels {
         let mut channel = old.unwrap_or_else(|| {
             Channel::new(Progress {
                 name: name.clone(),
+                spelling: name.channel.clone(),
                 target,
                 created: now,
                 last_used: now,

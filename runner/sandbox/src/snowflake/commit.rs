@@ -62,7 +62,7 @@ fn apply(
     let table = catalog.table(&pipe.table)?;
     table.insert(db, &loaded.rows, now)?;
     if let Some(errors) = table.errors {
-        let log = |rejected| error_row(rejected, &progress.name, batch, settings, now);
+        let log = |rejected| error_row(rejected, &progress, batch, settings, now);
         catalog::insert(db, errors, &loaded.rejected.iter().map(log).collect::<Vec<_>>(), None)?;
     }
     if let Some(last) = loaded.rejected.last() {
@@ -92,7 +92,7 @@ pub(super) fn error_columns() -> Vec<Column> {
 
 fn error_row(
     rejected: &Rejected<'_>,
-    channel: &ChannelName,
+    channel: &Progress,
     batch: &Batch,
     settings: &Settings,
     now: DateTime<Utc>,
@@ -109,8 +109,8 @@ fn error_row(
         "error_message": rejected.error.message,
         "error_source": rejected.error.column,
         "details": {
-            "pipe_name": channel.pipe.object,
-            "channel_name": channel.channel,
+            "pipe_name": channel.name.pipe.object,
+            "channel_name": channel.spelling,
             "offset_token_lower_bound": batch.start_token,
             "offset_token_upper_bound": batch.end_token,
             "error_data_truncated": kept.len() < data.len(),

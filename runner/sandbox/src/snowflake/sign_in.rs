@@ -57,8 +57,13 @@ impl<'a> Jwt<'a> {
         })
     }
 
+    /// A time claim. Snowflake takes milliseconds too, and its own SDK sends them.
     fn seconds(&self, claim: &str) -> Result<i64, String> {
-        self.claims[claim].as_i64().ok_or_else(|| format!("it has no whole number for `{claim}`"))
+        const SURELY_MILLISECONDS: i64 = 100_000_000_000;
+        let time = self.claims[claim]
+            .as_i64()
+            .ok_or_else(|| format!("it has no whole number for `{claim}`"))?;
+        Ok(if time >= SURELY_MILLISECONDS { time / 1000 } else { time })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::response::{IntoResponse, Response};
+use chrono::TimeDelta;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
@@ -90,6 +91,7 @@ pub(super) fn open(service: &Arc<Service>, request: &Request) -> Answer<Response
         }
     }
     let (channel, writer) = channels.open(&name, target, now);
+    channel.progress.spelling = request.path["channel"].clone();
     if options.offset_token.is_some() {
         channel.progress.offset_token = options.offset_token;
     }
@@ -194,21 +196,44 @@ fn bulk_status(service: &Service, request: &Request, pipe: &Name) -> Answer<Json
     }
     let asked: Asked = request.json()?;
     let (mut channels, mut statuses) = (service.channels.lock(), Map::new());
-    for channel in asked.channel_names {
-        let name = ChannelName { pipe: pipe.clone(), channel };
+    for spelling in asked.channel_names {
+        let name = ChannelName { pipe: pipe.clone(), channel: names::from_path(&spelling) };
         if let Ok(channel) = channels.get(&name, service.clock.now())
+            && channel.progress.spelling == spelling
             && !service.faults.strikes(&Fault::OmitChannel)
         {
-            statuses.insert(name.channel, status(service, channel));
+            statuses.insert(spelling, status(service, channel));
         }
     }
     Ok(json!({"channel_statuses": statuses}))
 }
 
-/// What Snowflake's SDK asks before it opens a channel.
+/// What Snowflake's SDK asks before it opens a channel. It insists on being told of stages, where
+/// it would upload files at high rates. The sandbox has none, so these lead to no storage.
 fn pipe_info(service: &Service, name: &Name) -> Answer<Json> {
     target(service, &mut service.store.lock(), name)?;
-    Ok(json!({"database": name.database, "schema": name.schema, "pipe": name.object}))
+    let stage = json!({
+        "location_type": "S3",
+        "storage_endpoint": "127.0.0.1",
+        "storage_account": "",
+        "use_s3_regional_url": false,
+        "region": "none",
+        "bucket_name": "none",
+        "location": "",
+        "path_prefix": "",
+        "creds": {"AWS_KEY_ID": "none", "AWS_SECRET_KEY": "none", "AWS_TOKEN": ""},
+        "expiry_time_ms": (service.clock.now() + TimeDelta::hours(1)).timestamp_millis(),
+    });
+    Ok(json!({
+        "database": name.database,
+        "schema": name.schema,
+        "pipe": name.object,
+        "stage_location": stage,
+        "rowset_stage_location": stage,
+        "durable_stage_location": stage,
+        "encryption_info": {"pipe_key": "", "pipe_key_id": "", "diversifier": ""},
+        "parameter_overrides": {},
+    }))
 }
 
 fn status(service: &Service, channel: &Channel) -> Json {
@@ -222,7 +247,7 @@ fn status(service: &Service, channel: &Channel) -> Json {
         "database_name": progress.name.pipe.database,
         "schema_name": progress.name.pipe.schema,
         "pipe_name": progress.name.pipe.object,
-        "channel_name": progress.name.channel,
+        "channel_name": progress.spelling,
         "channel_status_code": channel.invalid.map_or_else(healthy, Invalidation::code),
         "last_committed_offset_token": progress.offset_token,
         "created_on_ms": progress.created.timestamp_millis(),

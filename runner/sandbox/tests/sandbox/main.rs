@@ -3,3 +3,4 @@
 mod bigquery;
 mod pubsub;
 mod shell;
+mod snowflake;
