@@ -50,6 +50,12 @@ def tidemill():
 @pytest.fixture
 def sandbox(tidemill, tmp_path):
     """An empty `tidemill sandbox serve`."""
+    with serving_sandbox(tidemill, tmp_path) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def serving_sandbox(tidemill, tmp_path):
     folder = tmp_path / "sandbox"
     env_file = folder / "env"
     with running(
@@ -161,6 +167,31 @@ class Kafka:
         self.stack.enter_context(
             running(command, self.dir, lambda: "Server started" in log.read_text())
         )
+
+
+@pytest.fixture(scope="session")
+def snowduck(tmp_path_factory):
+    """`snowduck`, for DDL over the SQL API. All tests share it, so each needs a database of its own."""
+    folder = tmp_path_factory.mktemp("snowduck")
+    (port,) = free_ports(1)
+    command = [set_by_run("SNOWDUCK_BIN"), f"--host={LOOPBACK}", f"--port={port}"]
+    env = {
+        "SNOWFLAKE_ACCOUNT": "test",
+        "SNOWFLAKE_USER": "test",
+        "SNOWFLAKE_HOST": LOOPBACK,
+        "SNOWFLAKE_PORT": str(port),
+        "SNOWFLAKE_PROTOCOL": "http",
+        "SNOWFLAKE_AUTHENTICATOR": "PROGRAMMATIC_ACCESS_TOKEN",
+        "SNOWFLAKE_TOKEN": "test",
+    }
+    with running(
+        command,
+        folder,
+        lambda: listening(port),
+        SNOWDUCK_STAGE_DIR=folder / "stage",
+        SNOWDUCK_STREAMING_HOSTNAME=f"{LOOPBACK}:{port}",
+    ):
+        yield Server(env, folder)
 
 
 def set_by_run(variable):
