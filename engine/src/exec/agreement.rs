@@ -78,6 +78,9 @@ pub(crate) struct Agreement {
     board: Board,
     column: usize,
     watermark: Timestamp,
+    /// How far the steps below have been told. A checkpoint can fall between one worker's
+    /// hearing of a watermark and another's, so they are told the restored one again.
+    signalled: Timestamp,
     /// Kept beside the watermark, as idle splits say nothing new after a restart.
     reached: Timestamp,
     /// A watermark that no stateful step sees is not stored, so such a job never closes for good.
@@ -88,7 +91,15 @@ impl Agreement {
     pub fn new(step: Arc<str>, board: Board, stored: Option<&[Timestamp]>) -> Self {
         let restored = |index| stored.and_then(|s| s.get(index).copied()).unwrap_or(Timestamp::MIN);
         let (column, is_stored) = (board.add_column(), stored.is_some());
-        Self { step, board, column, watermark: restored(0), reached: restored(1), is_stored }
+        Self {
+            step,
+            board,
+            column,
+            watermark: restored(0),
+            signalled: Timestamp::MIN,
+            reached: restored(1),
+            is_stored,
+        }
     }
 
     pub fn watermark(&self) -> Timestamp {
@@ -118,16 +129,51 @@ impl Agreement {
     }
 
     pub fn raise<T: Clone>(&mut self, watermark: Timestamp, output: &mut Output<T>) -> Result<()> {
-        if watermark <= self.watermark {
+        self.watermark = self.watermark.max(watermark);
+        if std::mem::replace(&mut self.signalled, self.watermark) == self.watermark {
             return Ok(());
         }
-        self.watermark = watermark;
-        output.signal(&mut Signal::Watermark(watermark))
+        output.signal(&mut Signal::Watermark(self.watermark))
     }
 
     pub fn end_epoch(&self, snapshot: &mut Snapshot) {
         if self.is_stored {
             snapshot.watermarks.push((self.step.clone(), vec![self.watermark, self.reached]));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Batch;
+    use crate::exec::chain::{Receiver, SplitReport};
+
+    struct Heard(Rc<RefCell<Vec<Timestamp>>>);
+
+    impl Receiver<()> for Heard {
+        fn push(&mut self, _: Batch<()>) -> Result<()> {
+            Ok(())
+        }
+
+        fn signal(&mut self, signal: &mut Signal<'_>) -> Result<()> {
+            if let Signal::Watermark(watermark) = signal {
+                self.0.borrow_mut().push(*watermark);
+            }
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_restored_watermark_is_signalled_once_more() {
+        for restored in [Timestamp::from_millis(5), Timestamp::MAX] {
+            let heard = Rc::default();
+            let mut output = Output(vec![Box::new(Heard(Rc::clone(&heard)))]);
+            let mut agreement = Agreement::new("Read".into(), Board::new(0, 2), Some(&[restored]));
+            for _ in 0..2 {
+                agreement.post(Mark::new(&SplitReport::default()), &mut output).unwrap();
+            }
+            assert_eq!(*heard.borrow(), [restored]);
         }
     }
 }
