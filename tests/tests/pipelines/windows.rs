@@ -197,3 +197,17 @@ fn impossible_windows_and_triggers_are_refused_with_their_values() {
         assert!(error.is_usage() && error.to_string().contains(expected), "{error}");
     }
 }
+
+#[test]
+fn one_key_keeps_hundreds_of_sessions_that_come_in_no_order() {
+    let (test, scores) = scores();
+    let sessions =
+        test.watch(&scores.window(Sessions::with_gap(millis(10))).combine_per_key("Count", Count));
+    let scattered =
+        |offset: i64| (0..300).map(move |n| (('a', 1), at(n * 77 % 300 * 100 + offset)));
+    scores.add(scattered(0)).add(scattered(15)).advance_watermark_to(at(5)).add(scattered(8));
+    scores.advance_watermark_to(at(10_000));
+    sessions.assert_values([('a', 3); 100]);
+    test.finish();
+    sessions.assert_values([('a', 3); 300]);
+}

@@ -9,8 +9,9 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::marker::PhantomData;
 
+use super::cells::Cell;
 use super::keyed::{KeyState, Runner};
-use super::merging::{Cell, Merger};
+use super::merging::Merger;
 use super::panes::{Rules, StoredWindow};
 use super::{Contribution, MISSED_CLOSED_WINDOWS, MISSED_EXPIRED_WINDOWS, Reducer};
 use crate::checkpoint::{Changes, StoredEntry};
@@ -136,7 +137,7 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
             self.keys.find_or_insert(self.hasher.hash(&name), name, (), |()| KeyState::default());
         let key = &mut self.keys.at(place).value;
         key.next_number = key.next_number.max(number + 1);
-        key.cells.insert(key.cells.find(cell.state.window).unwrap_or_else(|place| place), cell);
+        key.cells.get_or_insert(cell.state.window, || cell);
         Ok(())
     }
 
@@ -147,7 +148,7 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
             let key = &mut self.keys.at(place).value;
             key.wakes_after = self.runner.next_due(key);
             self.wakes.push(Reverse((key.wakes_after, place as u32)));
-            for state in key.cells.0.iter().map(|cell| &cell.state) {
+            for state in key.cells.iter().map(|cell| &cell.state) {
                 self.alarms.extend(
                     state
                         .trigger
@@ -171,7 +172,7 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
             entry.value.wakes_after = due;
             self.wakes.push(Reverse((due, place)));
         }
-        self.emptied += usize::from(entry.value.cells.0.is_empty());
+        self.emptied += usize::from(entry.value.cells.is_empty());
         for (alarm, window) in self.runner.new_alarms.drain(..) {
             self.alarms.push(Reverse((alarm, place, window)));
         }
@@ -180,10 +181,7 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
     /// Starts loading these keys' windows, so that their cache misses overlap.
     #[inline]
     fn warm(&self, places: impl Iterator<Item = u32>) {
-        for place in places {
-            let cells = &self.keys.entries()[place as usize].value.cells.0;
-            cells.front().into_iter().chain(cells.back()).for_each(Cell::warm);
-        }
+        places.for_each(|place| self.keys.entries()[place as usize].value.cells.warm());
     }
 
     /// Wakes the keys that are due, now that the watermark has risen from `before`.
@@ -338,7 +336,7 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
                 name_with(number, &mut stored_key)?;
                 changes.delete(0, group, &stored_key);
             }
-            for cell in key.cells.0.iter_mut().filter(|cell| cell.is_changed) {
+            for cell in key.cells.iter_mut().filter(|cell| cell.is_changed) {
                 let number = *cell.stored_as.get_or_insert(key.next_number);
                 key.next_number = key.next_number.max(number + 1);
                 name_with(number, &mut stored_key)?;
@@ -401,7 +399,7 @@ impl<K: Key, V: Data, R: Reducer<V>> Operator for General<K, V, R> {
         // Keys often come back, so an empty one keeps its place until many may be empty.
         if self.emptied * 2 > self.keys.len() {
             self.emptied = 0;
-            if self.keys.retain(|key| !key.cells.0.is_empty()) {
+            if self.keys.retain(|key| !key.cells.is_empty()) {
                 self.schedule_all();
             }
         }

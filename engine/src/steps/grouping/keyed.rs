@@ -3,11 +3,11 @@
 //! Timers are not kept apart. A window's state says when it is next due, and the operator only
 //! has to wake the key by then.
 
-use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::merging::{Cell, Cells, Merger};
+use super::cells::{Cell, Cells};
+use super::merging::Merger;
 use super::panes::{Rules, WindowState};
 use super::reducer::Reducer;
 use crate::exec::emitter::Emitter;
@@ -27,7 +27,7 @@ pub(super) struct KeyState<B> {
 impl<B> Default for KeyState<B> {
     fn default() -> Self {
         Self {
-            cells: Cells(VecDeque::new()),
+            cells: Cells::default(),
             wakes_after: Timestamp::MAX,
             removed: Vec::new(),
             next_number: 0,
@@ -63,7 +63,7 @@ impl<K: Key, V, R: Reducer<V>> Runner<K, V, R> {
     ) {
         self.rules.output_watermark = input;
         if could_matter && self.tracks_holds {
-            let holds = key.cells.0.iter().filter_map(|cell| cell.counted_hold);
+            let holds = key.cells.iter().filter_map(|cell| cell.counted_hold);
             self.rules.output_watermark = holds.fold(input, Ord::min);
         }
     }
@@ -108,11 +108,9 @@ impl<K: Key, V, R: Reducer<V>> Runner<K, V, R> {
         window: Window,
         timestamp: Timestamp,
     ) -> Option<&'a mut R::Buffer> {
-        let place = key.cells.find(window).unwrap_or_else(|place| {
-            key.cells.insert(place, Cell::new(WindowState::new(window), self.reducer.create()));
-            place
-        });
-        let cell = &mut key.cells.0[place];
+        let cell = key
+            .cells
+            .get_or_insert(window, || Cell::new(WindowState::new(window), self.reducer.create()));
         if cell.state.trigger.is_closed() {
             return None;
         }
@@ -139,8 +137,8 @@ impl<K: Key, V, R: Reducer<V>> Runner<K, V, R> {
             touched.sort_unstable_by_key(|(window, _)| *window);
         }
         for run in touched.chunk_by(|a, b| a.0 == b.0) {
-            if let Ok(place) = key.cells.find(run[0].0) {
-                self.fire_if_ready(name, &mut key.cells.0[place])?;
+            if let Some(cell) = key.cells.get_mut(run[0].0) {
+                self.fire_if_ready(name, cell)?;
             }
         }
         Ok(())
@@ -153,12 +151,19 @@ impl<K: Key, V, R: Reducer<V>> Runner<K, V, R> {
         key: &mut KeyState<R::Buffer>,
         before: Timestamp,
     ) -> Result<()> {
-        let expired =
-            key.cells.0.iter().take_while(|cell| self.rules.has_expired(cell.state.window)).count();
-        let is_doubtful =
-            |cell: &Cell<_>| cell.state.window.end <= before && cell.state.is_unsettled();
-        self.find_output_watermark(key, before, key.cells.0.range(..expired).any(is_doubtful));
-        for mut cell in key.cells.0.drain(..expired) {
+        let is_doubtful = {
+            let mut expired = key
+                .cells
+                .iter()
+                .map(|cell| &cell.state)
+                .take_while(|state| self.rules.has_expired(state.window));
+            expired.any(|state| state.window.end <= before && state.is_unsettled())
+        };
+        self.find_output_watermark(key, before, is_doubtful);
+        while let Some(window) = key.cells.first().map(|cell| cell.state.window)
+            && self.rules.has_expired(window)
+            && let Some(mut cell) = key.cells.remove(window)
+        {
             self.holds.replace(cell.counted_hold, None);
             key.removed.extend(cell.stored_as);
             let is_open = !cell.state.trigger.is_closed();
@@ -168,9 +173,10 @@ impl<K: Key, V, R: Reducer<V>> Runner<K, V, R> {
                 self.emit(name, cell.buffer, moment)?;
             }
         }
-        let ended = key.cells.first_ending_after(before)
-            ..key.cells.first_ending_after(self.rules.input_watermark);
-        for cell in key.cells.0.range_mut(ended) {
+        let watermark = self.rules.input_watermark;
+        for cell in
+            key.cells.ending_after_mut(before).take_while(|cell| cell.state.window.end <= watermark)
+        {
             if std::mem::take(&mut cell.state.trigger.wakes_at_end) {
                 self.wake(name, cell)?;
             }
@@ -189,8 +195,7 @@ impl<K: Key, V, R: Reducer<V>> Runner<K, V, R> {
         let (now, input) = (self.rules.processing.millis(), self.rules.input_watermark);
         self.find_output_watermark(key, input, windows.clone().any(|window| window.end <= input));
         for window in windows {
-            let Ok(place) = key.cells.find(window) else { continue };
-            let cell = &mut key.cells.0[place];
+            let Some(cell) = key.cells.get_mut(window) else { continue };
             if cell.state.trigger.alarms.iter().any(|alarm| *alarm < now) {
                 self.wake(name, cell)?;
             }
@@ -201,9 +206,9 @@ impl<K: Key, V, R: Reducer<V>> Runner<K, V, R> {
     /// The watermark after which something is next due for the key.
     #[inline]
     pub fn next_due(&self, key: &KeyState<R::Buffer>) -> Timestamp {
-        let Some(first) = key.cells.0.front() else { return Timestamp::MAX };
+        let Some(first) = key.cells.first() else { return Timestamp::MAX };
         let expiry = self.rules.strategy.expiry(first.state.window);
-        let open = key.cells.0.get(key.cells.first_ending_after(self.rules.input_watermark));
+        let open = key.cells.ending_after(self.rules.input_watermark).next();
         open.map_or(expiry, |cell| expiry.min(cell.state.window.max_timestamp()))
     }
 

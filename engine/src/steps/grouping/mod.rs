@@ -8,6 +8,7 @@
 //! - Where each window fires exactly once, it fires for all its keys together from *tables*,
 //!   with no timers and no trigger state.
 
+mod cells;
 mod general;
 mod keyed;
 mod lift;

@@ -3,6 +3,7 @@
 //! Each key's slices in the current window form a queue in two parts. Those in the older part
 //! hold the total from themselves to that part's end; the newer part has one running total. So
 //! a window's result is one merge, and the older part is rebuilt only when it has run out.
+//! Only an element behind the watermark costs a merge for each window that it is in.
 
 use std::collections::VecDeque;
 
@@ -41,19 +42,24 @@ impl<A: Clone> SliceQueue<A> {
         } else {
             self.slices.partition_point(|(other, _)| *other <= start)
         };
-        if place >= self.older {
+        let same = place.checked_sub(1).filter(|before| self.slices[*before].0 == start);
+        if same.unwrap_or(place) >= self.older {
             match &mut self.newer_total {
                 Some(total) => combine.merge(total, partial.clone()),
                 None => self.newer_total = Some(partial.clone()),
             }
-            self.slices.insert(place, (start, partial));
+            match same {
+                Some(same) => combine.merge(&mut self.slices[same].1, partial),
+                None => self.slices.insert(place, (start, partial)),
+            }
             return;
         }
-        self.slices.insert(place, (start, self.slices[place].1.clone()));
-        self.older += 1;
-        self.slices
-            .range_mut(..=place)
-            .for_each(|(_, total)| combine.merge(total, partial.clone()));
+        if same.is_none() {
+            self.slices.insert(place, (start, self.slices[place].1.clone()));
+            self.older += 1;
+        }
+        let holders = self.slices.range_mut(..=same.unwrap_or(place));
+        holders.for_each(|(_, total)| combine.merge(total, partial.clone()));
     }
 
     /// Drops the slices before `start`, and gives the total of the rest.
