@@ -170,3 +170,12 @@ fn in_a_live_stream_no_number_of_future_records_passes_the_wall_clock() {
         (0, Some(Metric::Counter(2001)))
     );
 }
+
+#[test]
+fn a_backlog_of_small_batches_moves_the_watermark() {
+    let job = Counting::new(1);
+    for second in (0..100).step_by(2) {
+        job.send(0, [second * 1000, second * 1000 + 1000], BEHIND);
+    }
+    job.counts.assert_values([((), 60)]);
+}

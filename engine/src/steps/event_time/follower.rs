@@ -27,6 +27,8 @@ const RUN_WHEN_IDLE: usize = 3;
 struct Seen {
     latest: Timestamp,
     witnessed: Timestamp,
+    /// How many records have come since that was last raised, and the least time among them.
+    witnesses: (usize, Timestamp),
     trailing: TrailingMinimum,
     /// How many of the last records have all leapt, and the times of the very last.
     run: u64,
@@ -42,6 +44,7 @@ impl Default for Seen {
         Self {
             latest,
             witnessed: latest,
+            witnesses: (0, Timestamp::MAX),
             trailing,
             run: 0,
             reported: 0,
@@ -127,13 +130,15 @@ impl Follower {
             }
         }
         seen.latest = seen.latest.min(ceiling);
-        if tags.len() >= WITNESSES {
-            seen.witnessed =
-                times().rev().take(WITNESSES).fold(seen.latest, Ord::min).max(seen.witnessed);
+        let (earlier, earliest) =
+            if tags.len() < WITNESSES { seen.witnesses } else { (0, Timestamp::MAX) };
+        seen.witnesses =
+            (earlier + tags.len(), times().rev().take(WITNESSES).fold(earliest, Ord::min));
+        if seen.witnesses.0 >= WITNESSES {
+            seen.witnessed = seen.witnessed.max(seen.witnesses.1.min(seen.latest));
+            seen.witnesses = (0, Timestamp::MAX);
         }
-        // Small batches may never be witnessed, and must not keep the other splits waiting.
-        let reached = if tags.len() >= WITNESSES { seen.witnessed } else { seen.latest };
-        self.times.borrow_mut().insert(split, reached);
+        self.times.borrow_mut().insert(split, seen.witnessed);
         if seen.latest > self.latest {
             (self.latest, self.latest_rose_at) = (seen.latest, Instant::now());
         }
