@@ -29,7 +29,7 @@ enum FileError {
     )]
     Changed(PathBuf),
     #[error(
-        "{folder} already holds {example}, which this job did not write; choose an empty folder, or give --append to add to it"
+        "{folder} already holds {example}, from another job or an earlier state; choose an empty folder, or give --append to add to it"
     )]
     Occupied { folder: PathBuf, example: String },
     #[error(

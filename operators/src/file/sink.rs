@@ -46,6 +46,11 @@ impl Folder {
     }
 }
 
+pub(super) fn is_written_by(job: &JobContext, file: &Path) -> bool {
+    let own = format!("part-{}-", job.state_id);
+    file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(own.as_bytes()))
+}
+
 fn hidden(folder: &Path, name: &str) -> PathBuf {
     folder.join(format!(".{name}.unfinished"))
 }

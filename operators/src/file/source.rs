@@ -9,6 +9,7 @@ use tidemill_engine::connector::{
 use tidemill_engine::{BadSetting, Cause, Message};
 
 use super::reader::Reader;
+use super::sink::is_written_by;
 use super::{absolute, format, listing};
 
 /// With more files than this, each is opened anew for every read, to stay within `ulimit -n`.
@@ -56,6 +57,10 @@ impl Source for Lines {
         }
         let mut splits = Vec::new();
         for (path, size) in listing::list(&self.pattern)? {
+            // The job's output folder may lie within its input.
+            if is_written_by(job, &path) {
+                continue;
+            }
             format::check(&path)?;
             // Names that are not UTF-8 are escaped, so that no two files share a split.
             let name = path.to_str().map_or_else(|| format!("{path:?}"), str::to_owned);

@@ -138,3 +138,13 @@ fn max_dead_letters_fails_the_job_only_past_the_limit() {
     assert_eq!(scratch.report(), [8, 5, 0, 0, 0, 3]);
     assert_eq!(scratch.lines("out"), sorted_lines(&numbered(0..5)));
 }
+
+#[test]
+fn a_job_does_not_read_its_own_output() {
+    let scratch = Scratch::new();
+    scratch.write("in/a.jsonl", numbered(0..2));
+    for _ in 0..2 {
+        scratch.run("load --from in --to in/out", &[]).ok();
+    }
+    assert_eq!(scratch.lines("in/out"), sorted_lines(&numbered(0..2)));
+}
