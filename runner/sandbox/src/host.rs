@@ -8,6 +8,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::serve::ListenerExt;
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -67,22 +68,38 @@ pub struct Host {
     pub clock: Clock,
     /// The token that they demand.
     pub auth: Auth,
+    /// The ports to try, in the order in which services ask, and how many have asked.
+    ports: Mutex<(Vec<u16>, usize)>,
 }
 
 impl Host {
-    /// A host with nothing on it yet.
-    pub fn start() -> Result<Self> {
-        Ok(Self { runtime: Runtime::start()?, clock: Clock::default(), auth: Auth::default() })
+    /// A host with nothing on it yet, which takes `ports` in turn as far as they are free.
+    pub fn start(ports: Vec<u16>) -> Result<Self> {
+        let (clock, auth) = Default::default();
+        Ok(Self { runtime: Runtime::start()?, clock, auth, ports: Mutex::new((ports, 0)) })
+    }
+
+    /// The ports that it listens on, in the order in which they were asked for.
+    pub fn ports(&self) -> Vec<u16> {
+        let (ports, asked) = &*self.ports.lock();
+        ports[..*asked].to_vec()
     }
 
     /// Binds a free port on 127.0.0.1.
     pub fn listen(&self) -> Result<(TcpListener, SocketAddr)> {
+        let (ports, asked) = &mut *self.ports.lock();
+        ports.resize(ports.len().max(*asked + 1), 0);
+        let choices = [ports[*asked], 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
         let bind = async {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            let listener = TcpListener::bind(&choices[..]).await?;
             let address = listener.local_addr()?;
             Ok((listener, address))
         };
-        self.runtime.block_on(bind).map_err(Error::io("listen on 127.0.0.1"))
+        let (listener, address) =
+            self.runtime.block_on(bind).map_err(Error::io("listen on 127.0.0.1"))?;
+        ports[*asked] = address.port();
+        *asked += 1;
+        Ok((listener, address))
     }
 
     /// Serves HTTP on a port from [`Host::listen`].

@@ -1,5 +1,6 @@
 //! Starting and stopping the services together.
 
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -54,10 +55,18 @@ impl Sandbox {
 
     fn launch(dir: Option<&Path>) -> Result<Self> {
         let directory = dir.map(Directory::claim).transpose()?;
-        let host = Host::start()?;
+        // A job's state names its endpoints, so tables that outlive a restart keep their address.
+        let ports_file = dir.map(|dir| dir.join("ports.json"));
+        let last_ports =
+            ports_file.as_ref().and_then(|file| serde_json::from_slice(&fs::read(file).ok()?).ok());
+        let host = Host::start(last_ports.unwrap_or_default())?;
         let bigquery = BigQuery::start(&host, dir)?;
         let snowflake = Snowflake::start(&host, dir)?;
         let pubsub = PubSub::start(&host)?;
+        if let Some(file) = ports_file {
+            fs::write(file, format!("{:?}\n", host.ports()))
+                .map_err(Error::io("note the sandbox's ports"))?;
+        }
         Ok(Self {
             host,
             pubsub,
