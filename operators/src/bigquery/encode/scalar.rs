@@ -70,7 +70,14 @@ fn integer(text: &str) -> Result<i64, Why> {
 fn float(text: &str) -> Result<f64, Why> {
     match number(text) {
         Ok(number) => {
-            number.to_f64().ok_or("it would be rounded; use NUMERIC, BIGNUMERIC or STRING")
+            // A quotient or an average is itself rounded, so the nearest double is what it means.
+            let is_quotient = number.scale() > 17 && number.whole_digits() <= 15;
+            let nearest =
+                || text.trim().parse().ok().filter(|near: &f64| is_quotient && near.is_normal());
+            number
+                .to_f64()
+                .or_else(nearest)
+                .ok_or("it would be rounded; use NUMERIC, BIGNUMERIC or STRING")
         }
         // What is left for the standard parser is NaN and the infinities, by name.
         Err(why) if text.bytes().any(|byte| byte.is_ascii_digit()) => Err(why),
@@ -94,7 +101,9 @@ fn decimal(text: &str, (whole, scale): (u64, u64), out: &mut Vec<u8>) -> Result<
         return Err("it has too many digits before the point");
     }
     if number.scale() > scale {
-        return Err("it has too many digits after the point, and would be rounded");
+        return Err(
+            "it has too many digits after the point, and would be rounded; round() it first",
+        );
     }
     let Ok(()) = wire::delimited::<Infallible>(out, |out| {
         number.write_plain(out);

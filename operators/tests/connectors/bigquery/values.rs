@@ -83,7 +83,7 @@ fn integers_keep_their_digits() {
 }
 
 #[test]
-fn a_float_is_never_rounded() {
+fn a_float_is_rounded_only_if_it_is_a_long_quotient() {
     check(
         "FLOAT64",
         &[
@@ -95,6 +95,7 @@ fn a_float_is_never_rounded() {
             (r#""-Infinity""#, Ok(r#""-Infinity""#)),
             ("9007199254740993", Err("would be rounded")),
             ("1234567890123456.78", Err("would be rounded")),
+            ("50.583333333333333333333333333333333333", Ok("50.583333333333336")),
             ("1e999", Err("would be rounded")),
             (r#""""#, Err("not a number")),
         ],
