@@ -68,10 +68,6 @@ impl Gated {
 
 impl Feed for Gated {
     fn read(&mut self) -> Result<Option<usize>> {
-        if self.part == Part::OpenSide && self.feed.is_exhausted() {
-            self.part = Part::EndedSide;
-            self.room.open_sides.fetch_sub(1, Ordering::Relaxed);
-        }
         if self.is_paused() { Ok(None) } else { self.feed.read() }
     }
 
@@ -80,6 +76,11 @@ impl Feed for Gated {
     }
 
     fn report(&mut self, gauges: &mut Gauges) -> Result<()> {
+        // Here, because a worker that has run out of splits still reports and no longer reads.
+        if self.part == Part::OpenSide && self.feed.is_exhausted() {
+            self.part = Part::EndedSide;
+            self.room.open_sides.fetch_sub(1, Ordering::Relaxed);
+        }
         gauges.is_paused |= self.is_paused();
         self.feed.report(gauges)
     }

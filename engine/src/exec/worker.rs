@@ -1,6 +1,7 @@
 //! A worker thread's loop: obey the coordinator, read, close ticks, and step the dataflow.
 
 use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -177,10 +178,9 @@ impl Worker {
         self.close_tick(self.now.next_tick())?;
         loop {
             for command in commands.try_iter() {
-                if matches!(command, Command::Exit) {
+                if self.obey(command)?.is_break() {
                     return Ok(());
                 }
-                self.obey(command)?;
             }
             self.hear_reports();
             self.settle();
@@ -205,7 +205,7 @@ impl Worker {
         }
     }
 
-    fn obey(&mut self, command: Command) -> Result<()> {
+    fn obey(&mut self, command: Command) -> Result<ControlFlow<()>> {
         match command {
             Command::EndEpoch => self.end_epoch()?,
             Command::StopReading { close_windows } => {
@@ -224,9 +224,9 @@ impl Worker {
                 let closing = self.feeds.iter_mut().flat_map(|feed| feed.close()).collect();
                 self.uplink.submissions.send(Submission::Closing(closing)).ok();
             }
-            Command::Exit => {}
+            Command::Exit => return Ok(ControlFlow::Break(())),
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     }
 
     fn hear_reports(&mut self) {

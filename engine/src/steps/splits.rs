@@ -20,17 +20,20 @@ struct List {
     /// Each split's name and worker.
     splits: Vec<(String, usize)>,
     loads: Vec<u64>,
+    /// A worker has seen every split end, and may have stopped reading.
+    is_sealed: bool,
 }
 
 impl Roster {
     pub fn new(workers: usize) -> Self {
-        let list = Mutex::new(List { splits: Vec::new(), loads: vec![0; workers] });
+        let list =
+            Mutex::new(List { splits: Vec::new(), loads: vec![0; workers], is_sealed: false });
         Self { list, len: AtomicUsize::new(0), ended: AtomicUsize::new(0) }
     }
 
     /// Gives each split that is new, largest first, to the worker that has least.
     pub fn add(&self, mut found: Vec<Split>) {
-        let List { splits, loads } = &mut *self.list.lock();
+        let List { splits, loads, is_sealed: false } = &mut *self.list.lock() else { return };
         let mut known: HashSet<String> = splits.iter().map(|(name, _)| name.clone()).collect();
         found.retain(|split| known.insert(split.name.clone()));
         found.sort_by_key(|split| Reverse(split.bytes));
@@ -57,7 +60,10 @@ impl Roster {
         self.ended.fetch_add(1, Ordering::Relaxed);
     }
 
+    /// Once they have, no more are added.
     pub fn have_all_ended(&self) -> bool {
-        self.ended.load(Ordering::Relaxed) == self.len()
+        let mut list = self.list.lock();
+        list.is_sealed |= self.ended.load(Ordering::Relaxed) == list.splits.len();
+        list.is_sealed
     }
 }
