@@ -52,7 +52,7 @@ pub enum Error {
         /// A few of the records, with their reasons.
         examples: String,
         /// The way out.
-        cure: &'static str,
+        cure: String,
     },
     /// The operating system refused something that the job itself needs.
     #[error("cannot {action}: {cause}")]

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
-use tidemill_engine::Status;
+use tidemill_engine::{Ledger, Status};
 use tracing_subscriber::EnvFilter;
 
 /// How often a status line goes to a log that is not a terminal.
@@ -90,7 +90,19 @@ impl Progress {
             self.sampled = (Instant::now(), status.read);
         }
         let paused = if status.is_paused { " (waiting for a sink)" } else { "" };
-        format!("{}/s{paused}, {}", HumanCount(self.per_second), status.ledger)
+        // What needs attention comes first, as a narrow terminal cuts the line short.
+        let Ledger { written, filtered, late, duplicates, dead_letters, .. } = status.ledger;
+        let counts = [
+            ("dead letters", dead_letters),
+            ("late", late),
+            ("written", written),
+            ("filtered", filtered),
+            ("duplicates", duplicates),
+        ];
+        let shown = counts.iter().filter(|(name, count)| *count > 0 || *name == "written");
+        let counts: String =
+            shown.map(|(name, count)| format!(", {name} {}", HumanCount(*count))).collect();
+        format!("reading {}/s{paused}{counts}", HumanCount(self.per_second))
     }
 }
 
@@ -102,7 +114,7 @@ impl Drop for Progress {
 
 fn new_bar(total_bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match total_bytes {
-        Some(total) => (ProgressBar::new(total), "{bar:20} {percent:>3}% {eta:>3} {wide_msg}"),
+        Some(total) => (ProgressBar::new(total), "{bar:15} {percent:>3}% {eta:>3} {wide_msg}"),
         None => (ProgressBar::new_spinner(), "{spinner} {elapsed:>3} {wide_msg}"),
     };
     bar.with_style(ProgressStyle::with_template(template).expect("the template is fixed"))

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::Parser;
-use tidemill_engine::{BadSetting, Error, Job, Ledger, Pipeline, Result};
+use tidemill_engine::{BadSetting, Error, Job, Ledger, Pipeline, Result, Status};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::JobOptions;
@@ -45,7 +45,7 @@ fn supervise(pipeline: Pipeline, options: &JobOptions) -> Result<Ledger> {
     let no_signals = |cause| Error::System { action: "listen for signals".to_owned(), cause };
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(no_signals)?;
-    let (outcome, ledger) = runtime.block_on(async {
+    let (outcome, Status { ledger, read, .. }) = runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt()).map_err(no_signals)?;
         let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
         let job = Job::start(pipeline, config)?;
@@ -56,7 +56,7 @@ fn supervise(pipeline: Pipeline, options: &JobOptions) -> Result<Ledger> {
             tokio::select! {
                 outcome = &mut ended => {
                     let outcome = outcome.unwrap_or_else(|e| std::panic::resume_unwind(e.into_panic()));
-                    break Ok::<_, Error>((outcome, control.status().ledger));
+                    break Ok::<_, Error>((outcome, control.status()));
                 }
                 () = tokio::time::sleep(Duration::from_millis(200)) => {
                     progress.show(&control.status());
@@ -80,6 +80,9 @@ fn supervise(pipeline: Pipeline, options: &JobOptions) -> Result<Ledger> {
         _ => Ok(()),
     };
     outcome?;
+    if read == 0 && ledger.read > 0 {
+        tracing::info!("there was nothing new to read; --fresh would start over");
+    }
     tracing::info!("{ledger}");
     if ledger.dead_letters + ledger.late > 0 {
         tracing::warn!(

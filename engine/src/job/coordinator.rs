@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use tokio::sync::{Mutex, Semaphore, mpsc, watch};
@@ -12,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::commits::{self, Committer, Due};
 use super::crew::Crew;
-use super::rejections::Verdict;
+use super::rejections::{Rejections, Verdict};
 use super::start::Setting;
 use super::status::Monitor;
 use super::{Ending, JobConfig, discovery, start};
@@ -42,7 +43,23 @@ pub(super) async fn run(
 
 async fn stopped_for_a_while(endings: &mut watch::Receiver<Option<Ending>>) {
     endings.wait_for(|ending| *ending == Some(Ending::Stop)).await.ok();
-    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+}
+
+/// A service that has stopped answering gives no error, and the job must not just look frozen.
+async fn with_warning(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let (mut work, started) = (std::pin::pin!(work), Instant::now());
+    let mut patience = Duration::from_secs(10);
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(patience, &mut work).await {
+            return outcome;
+        }
+        tracing::warn!(
+            "a checkpoint has waited {} s for a step, a sink or the disk",
+            started.elapsed().as_secs()
+        );
+        patience = Duration::from_secs(60);
+    }
 }
 
 #[derive(PartialEq)]
@@ -68,6 +85,7 @@ pub(super) struct Coordinator {
     /// How many snapshots each worker submits for an epoch.
     stages: usize,
     input_has_ended: bool,
+    rejections: Rejections,
 }
 
 impl Coordinator {
@@ -90,6 +108,7 @@ impl Coordinator {
             crew: Crew::spawn(blueprint, uplink.clone())?,
             failures: Arc::new(Mutex::new(failures)),
             input_has_ended: false,
+            rejections: Rejections::new(config.max_dead_letters),
             graph,
             job,
             config,
@@ -164,9 +183,9 @@ impl Coordinator {
                 () = early.notified() => {}
             }
             last_checkpoint = Instant::now();
-            self.checkpoint().await?;
+            with_warning(self.checkpoint()).await?;
         };
-        self.finish(how).await
+        with_warning(self.finish(how)).await
     }
 
     /// Ends with a checkpoint that owes nothing.
@@ -242,13 +261,12 @@ impl Coordinator {
         let ledger = self.journal.draft.ledger();
         let verdict = Verdict {
             graph: &self.graph,
-            limit: self.config.max_dead_letters,
             before: &self.journal.durable().map(Manifest::ledger).unwrap_or_default(),
             after: &ledger,
             letters: &self.journal.letters,
             input_has_ended: self.input_has_ended,
         };
-        verdict.check()?;
+        self.rejections.check(&verdict)?;
         self.journal.commit(self.epoch).await?;
 
         self.committer.submit(receipts);
@@ -266,7 +284,7 @@ impl Coordinator {
             let known = draft.account(&step).metrics.entry(name.to_owned());
             known.and_modify(|metric| metric.absorb(reading)).or_insert(reading);
         }
-        // Each worker's is right for the whole step, so the highest is the most recent.
+        // No worker's is ahead of the input, and the highest is kept so that none falls.
         for (step, watermarks) in snapshot.watermarks {
             let stored = draft.watermarks.entry(step.to_string()).or_default();
             stored.resize(watermarks.len(), crate::Timestamp::MIN);

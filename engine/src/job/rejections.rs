@@ -1,36 +1,79 @@
 //! When a job has rejected too much to go on.
 //!
-//! The check comes before the checkpoint that would pass the limit. So those records stay
-//! unread, and the mended job takes them as if nothing had happened.
+//! The check comes before the checkpoint that would pass the limit. So the records since the
+//! last checkpoint stay unread, and the mended job takes them as if nothing had happened.
 
-use crate::pipeline::graph::Graph;
+use crate::pipeline::graph::{Graph, Role};
 use crate::{DeadLetter, Error, Ledger, Result, StepKind};
 
 const TRIAL_RECORDS: u64 = 1000;
+const EXAMPLES: usize = 3;
 
+/// Watches one run's dead letters.
+pub(super) struct Rejections {
+    limit: Option<u64>,
+    /// This run's first few. A run that has rejected nothing does not fail for an earlier one.
+    examples: Vec<String>,
+}
+
+/// A checkpoint that is about to be written.
 pub(super) struct Verdict<'a> {
     pub graph: &'a Graph,
-    pub limit: Option<u64>,
     pub before: &'a Ledger,
     pub after: &'a Ledger,
     pub letters: &'a [DeadLetter],
     pub input_has_ended: bool,
 }
 
-impl Verdict<'_> {
-    pub fn check(&self) -> Result<()> {
-        let Self { before, after, .. } = self;
-        match self.limit {
-            Some(limit) if after.dead_letters > limit.max(before.dead_letters) => Err(self.failure(
-                format!("{} dead letters are more than --max-dead-letters {limit}", after.dead_letters),
-                "Mend the cause or raise the limit, and run the job again: it takes up the records since its last checkpoint.",
-            )),
-            None if self.has_failed_its_trial() => Err(self.failure(
-                format!("every record was rejected ({} of them)", after.read - after.duplicates),
-                "Mend the cause and run the job again, or give --max-dead-letters to keep such records as dead letters.",
-            )),
-            _ => Ok(()),
+impl Rejections {
+    pub fn new(limit: Option<u64>) -> Self {
+        Self { limit, examples: Vec::new() }
+    }
+
+    pub fn check(&mut self, verdict: &Verdict<'_>) -> Result<()> {
+        let Verdict { before, after, letters, .. } = *verdict;
+        let refused = letters.iter().filter(|letter| letter.reason != "late");
+        self.examples.extend(refused.take(EXAMPLES - self.examples.len()).map(example));
+        let summary = match self.limit {
+            Some(limit) if after.dead_letters > limit.max(before.dead_letters) => {
+                format!(
+                    "{} dead letters are more than --max-dead-letters {limit}",
+                    after.dead_letters
+                )
+            }
+            None if self.examples.is_empty() => return Ok(()),
+            None if verdict.has_failed_its_trial() => {
+                format!("every record was rejected ({} of them)", after.read - after.duplicates)
+            }
+            None if verdict.has_stored_no_result() => {
+                "every result was rejected by its sink".to_owned()
+            }
+            _ => return Ok(()),
+        };
+        let mut cure = "Mend the cause, or allow more with --max-dead-letters, and run the job again: it goes on from its last checkpoint.".to_owned();
+        if before.dead_letters > 0 {
+            cure += &format!(
+                " That holds {} dead letters, which `tidemill dead-letters` prints.",
+                before.dead_letters
+            );
         }
+        Err(Error::Rejections { summary, examples: self.examples.join("\n"), cure })
+    }
+}
+
+impl Verdict<'_> {
+    /// The same trial for the rows that groupings make, which are not the records that were read.
+    fn has_stored_no_result(&self) -> bool {
+        let sinks = |ledger: &Ledger| {
+            let sinks = ledger.steps.iter().filter(|step| step.kind == StepKind::Sink);
+            sinks.fold((0, 0), |(all, refused), step| {
+                (all + step.counts.received, refused + step.counts.dead_letters)
+            })
+        };
+        let groups = self.graph.nodes.iter().any(|node| matches!(node.role, Role::Stateful { .. }));
+        let ((earlier, _), (all, refused)) = (sinks(self.before), sinks(self.after));
+        let is_over = all >= TRIAL_RECORDS || self.input_has_ended;
+        groups && earlier < TRIAL_RECORDS && is_over && all > earlier && refused == all
     }
 
     fn has_failed_its_trial(&self) -> bool {
@@ -50,25 +93,17 @@ impl Verdict<'_> {
             after.dead_letters > 0 && after.dead_letters == distinct(after) && !took_some;
         distinct(before) < TRIAL_RECORDS && is_over && rejected_all
     }
+}
 
-    fn failure(&self, summary: String, cure: &'static str) -> Error {
-        let example = |letter: &DeadLetter| {
-            let value: String = String::from_utf8_lossy(&letter.value).chars().take(120).collect();
-            let position = letter.position.as_deref().unwrap_or("a record");
-            format!(
-                "  {position}, at step \"{}\": {}\n    {}",
-                letter.step,
-                letter.reason,
-                printable(&value)
-            )
-        };
-        let examples: Vec<String> = self.letters.iter().take(3).map(example).collect();
-        let examples = match examples.is_empty() {
-            true => "  (run `tidemill dead-letters` to see them)".to_owned(),
-            false => examples.join("\n"),
-        };
-        Error::Rejections { summary, examples, cure }
-    }
+fn example(letter: &DeadLetter) -> String {
+    let value: String = String::from_utf8_lossy(&letter.value).chars().take(120).collect();
+    let position = letter.position.as_deref().unwrap_or("a record");
+    format!(
+        "  {position}, at step \"{}\": {}\n    {}",
+        letter.step,
+        printable(&letter.reason),
+        printable(&value)
+    )
 }
 
 /// Data must not be able to drive the terminal.

@@ -162,3 +162,46 @@ fn a_hundred_thousand_messages_arrive_once_through_ten_kills_and_lost_replies() 
     assert!(pubsub_faults.iter().all(|(fault, _)| sandbox.pubsub().strikes(*fault) > 0));
     assert!(bigquery_faults.iter().all(|fault| sandbox.bigquery().strikes(*fault) > 0));
 }
+
+#[test]
+fn a_mended_job_is_not_failed_for_what_an_earlier_run_rejected() {
+    let (scratch, sandbox) = subscribed();
+    sandbox.pubsub().publish(TOPIC, Message::new(r#"{"id": "a", "monto": 1}"#)).unwrap();
+    let briefly = ["--until-end", "--quiet-time", "500ms", "--checkpoint-every", "10ms"];
+    let failure = scratch.run(&LOAD.replace("monto>0", "mont>0"), &briefly);
+    failure.fails(1, "`mont`");
+    failure.fails(1, "That holds 1 dead letters");
+    scratch.run(LOAD, &briefly).ok();
+}
+
+#[test]
+fn an_aggregate_whose_rows_fit_no_column_fails_and_can_be_mended() {
+    let (scratch, sandbox) = subscribed();
+    let line = |cents| format!("{{\"at\": \"2026-01-01T00:00:00Z\", \"cents\": {cents}}}\n");
+    scratch.write("in.jsonl", [1, 1, 2].map(line).concat());
+    let words = "aggregate --from in.jsonl --to bigquery:my-project:d.t --time at --window fixed:60s --checkpoint-every 1h";
+    let select = ["--select", "avg(cents) AS mean", "--schema", "mean:FLOAT"];
+    scratch.run(words, &select).fails(1, "every result was rejected");
+    scratch.run(&format!("{words} --new-fields ignore"), &select).ok();
+    assert_eq!(
+        sandbox.bigquery().query("SELECT mean FROM d.t").unwrap(),
+        [json!({"mean": 4.0 / 3.0})]
+    );
+}
+
+#[test]
+fn a_job_resumes_against_a_restarted_sandbox() {
+    let mut scratch = Scratch::new();
+    scratch.write("in.jsonl", r#"{"id": "a"}"#);
+    for _ in 0..2 {
+        let sandbox = Sandbox::start_in(scratch.path("sandbox")).unwrap();
+        scratch.env = sandbox.env();
+        scratch
+            .run(
+                "load --from in.jsonl --to bigquery:my-project:dataset_streaming.transacciones",
+                &[],
+            )
+            .ok();
+        assert_eq!(ids(&sandbox), ["a"]);
+    }
+}
