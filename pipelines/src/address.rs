@@ -3,7 +3,7 @@
 use tidemill::BadSetting;
 
 const SPELLINGS: &str = "write pubsub:projects/P/subscriptions/S, pubsub:projects/P/topics/T, \
-    kafka://HOST:PORT/TOPIC, bigquery:PROJECT:DATASET.TABLE, or file:PATH";
+    kafka://HOST:PORT/TOPIC, bigquery:PROJECT:DATASET.TABLE, snowflake:DB.SCHEMA.TABLE, or file:PATH";
 
 /// Which connector an address names, and what it gives that connector.
 #[derive(Clone, Copy, PartialEq)]
@@ -12,6 +12,7 @@ pub enum Address<'a> {
     PubSub(&'a str),
     Kafka(&'a str),
     BigQuery(&'a str),
+    Snowflake(&'a str),
 }
 
 impl<'a> Address<'a> {
@@ -28,6 +29,7 @@ impl<'a> Address<'a> {
             Some(("pubsub", name)) => Ok(Self::PubSub(name)),
             Some(("kafka", _)) => Ok(Self::Kafka(text)),
             Some(("bigquery", table)) => Ok(Self::BigQuery(table)),
+            Some(("snowflake", table)) => Ok(Self::Snowflake(table)),
             Some((scheme, _)) => Err(BadSetting::new(
                 flag,
                 text,

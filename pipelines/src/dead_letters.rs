@@ -28,6 +28,9 @@ struct Line<'a> {
     /// The exact bytes, where they are not text.
     #[serde(skip_serializing_if = "Option::is_none")]
     value_base64: Option<String>,
+    /// Present, and false, for a batch that also holds rows that were written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replayable: Option<bool>,
     time: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     event_time: Option<Timestamp>,
@@ -56,6 +59,7 @@ pub fn print(letter: &DeadLetter, out: &mut impl Write) -> io::Result<()> {
         position: letter.position.as_deref(),
         value_base64: matches!(value, Cow::Owned(_)).then(|| BASE64_STANDARD.encode(&letter.value)),
         value,
+        replayable: letter.is_batch.then_some(false),
         time: letter.time,
         event_time: letter.event_time,
     };

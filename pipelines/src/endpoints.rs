@@ -12,8 +12,8 @@ pub struct Endpoints {
     #[arg(long, value_name = "ADDRESS")]
     from: String,
 
-    /// The sink: bigquery:PROJECT:DATASET.TABLE, kafka://HOST:PORT/TOPIC,
-    /// pubsub:projects/P/topics/T, or a folder for JSON lines
+    /// The sink: bigquery:PROJECT:DATASET.TABLE, snowflake:DB.SCHEMA[.TABLE],
+    /// kafka://HOST:PORT/TOPIC, pubsub:projects/P/topics/T, or a folder for JSON lines
     #[arg(long, value_name = "ADDRESS")]
     to: String,
 
@@ -38,6 +38,9 @@ pub struct Endpoints {
 
     #[command(flatten)]
     bigquery: bigquery::Options,
+
+    #[command(flatten)]
+    snowflake: snowflake::Options,
 }
 
 impl Endpoints {
@@ -58,11 +61,11 @@ impl Endpoints {
             Address::Kafka(address) => {
                 pipeline.read("Read", kafka::source(address).options(self.kafka.clone()))
             }
-            Address::BigQuery(_) => {
+            Address::BigQuery(_) | Address::Snowflake(_) => {
                 return Err(BadSetting::new(
                     "--from",
                     &self.from,
-                    "BigQuery is a sink; read Pub/Sub, Kafka or files",
+                    "a warehouse is a sink; read Pub/Sub, Kafka or files",
                 ));
             }
         };
@@ -71,12 +74,15 @@ impl Endpoints {
 
     /// Whether the sink takes a row with a field that its other rows lack.
     pub fn takes_any_field(&self) -> bool {
-        matches!(Address::parse("--to", &self.to), Ok(Address::File(_))) || self.writes_messages()
+        !matches!(
+            Address::parse("--to", &self.to),
+            Ok(Address::BigQuery(_) | Address::Snowflake(_))
+        )
     }
 
     /// Whether the sink has a place for a message's key and headers.
     pub fn writes_messages(&self) -> bool {
-        matches!(Address::parse("--to", &self.to), Ok(Address::Kafka(_) | Address::PubSub(_)))
+        !matches!(Address::parse("--to", &self.to), Ok(Address::File(_) | Address::BigQuery(_)))
     }
 
     pub fn write<T: tidemill::Element + Serialize>(
@@ -85,6 +91,10 @@ impl Endpoints {
     ) -> Result<(), BadSetting> {
         match Address::parse("--to", &self.to)? {
             Address::File(path) => rows.write("Write", file::folder(path).append(self.append)),
+            Address::Snowflake(table) => {
+                let sink = snowflake::table(table).schema_options(self.columns.clone());
+                rows.write("Write", sink.options(self.snowflake.clone()));
+            }
             Address::BigQuery(table) => {
                 let sink = bigquery::table(table).schema_options(self.columns.clone());
                 rows.write("Write", sink.options(self.bigquery.clone()));

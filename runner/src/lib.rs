@@ -66,6 +66,8 @@ pub mod prelude {
     pub use tidemill_operators::kafka;
     #[cfg(feature = "pubsub")]
     pub use tidemill_operators::pubsub;
+    #[cfg(feature = "snowflake")]
+    pub use tidemill_operators::snowflake;
     pub use tidemill_operators::transforms::*;
 
     pub use crate::JobOptions;

@@ -23,6 +23,9 @@ pub(crate) struct Manifest {
     pub positions: BTreeMap<String, BTreeMap<String, Bytes>>,
     /// Receipts not known to be committed, oldest first.
     pub owed: Vec<Owed>,
+    /// What each sink that takes its backlog noted at the last commit that was retired.
+    #[serde(default)]
+    pub memos: BTreeMap<String, Bytes>,
     /// Keyed state, oldest first.
     pub deltas: Vec<DeltaFile>,
     pub letters: Vec<LetterRun>,
@@ -75,6 +78,7 @@ impl Manifest {
             watermarks: BTreeMap::new(),
             positions: BTreeMap::new(),
             owed: Vec::new(),
+            memos: BTreeMap::new(),
             deltas: Vec::new(),
             letters: Vec::new(),
         }

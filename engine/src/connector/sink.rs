@@ -45,6 +45,29 @@ pub trait Sink<T>: Send + Sync + 'static {
     /// It waits out an outage; an error ends the job. The receipts of one epoch are committed
     /// side by side, and all of them before any of the next.
     async fn commit(&self, receipt: Self::Receipt) -> Result<Vec<Rejection>, Cause>;
+
+    /// Whether the job calls [`commit_backlog`](Self::commit_backlog) in place of `commit`.
+    /// A sink needs that if a commit can take longer than the time between checkpoints.
+    fn takes_backlog(&self) -> bool {
+        false
+    }
+
+    /// Commits every receipt that is waiting, oldest epoch first, so that they share one wait.
+    /// After a crash they come again, perhaps with later ones.
+    ///
+    /// `memo` is as the commit of the receipts before these left it, and empty on new state. It
+    /// is stored in the checkpoint that retires them, so keep it small.
+    async fn commit_backlog(
+        &self,
+        receipts: Vec<Self::Receipt>,
+        _memo: &mut Vec<u8>,
+    ) -> Result<Vec<Rejection>, Cause> {
+        let mut refused = Vec::new();
+        for receipt in receipts {
+            refused.extend(self.commit(receipt).await?);
+        }
+        Ok(refused)
+    }
 }
 
 /// What a writer starts from.
@@ -52,6 +75,8 @@ pub trait Sink<T>: Send + Sync + 'static {
 pub struct WriterContext<'a> {
     /// The job.
     pub job: &'a JobContext,
+    /// The name of the step that writes, which no other step of the job has.
+    pub step: &'a str,
     /// Its worker's number, from 0.
     pub worker: usize,
     /// The epoch that its first rows belong to.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use tokio::sync::mpsc;
 
-use crate::checkpoint::{Journal, Owed};
+use crate::checkpoint::{Journal, Manifest, Owed};
 use crate::connector::{Budget, Permit};
 use crate::exec::worker::Uplink;
 use crate::pipeline::graph::{Graph, Role};
@@ -36,23 +36,29 @@ impl Due {
     }
 }
 
-/// A receipt that has been committed.
+/// Receipts of one sink that have been committed. One checkpoint retires them all.
 pub(super) struct Committed {
-    owed: Owed,
+    step: String,
+    owed: Vec<Owed>,
     refused: Vec<Rejection>,
+    memo: Option<Vec<u8>>,
 }
 
 impl Committed {
-    /// Strikes the receipt from the next checkpoint, and counts its rows there.
+    /// Strikes the receipts from the next checkpoint, and counts their rows there.
     pub fn retire(self, graph: &Graph, journal: &mut Journal) {
-        let Self { owed, refused } = self;
-        if let Some(place) = journal.draft.owed.iter().position(|other| *other == owed) {
-            journal.draft.owed.remove(place);
+        let Self { step, owed, refused, memo } = self;
+        for owed in &owed {
+            if let Some(place) = journal.draft.owed.iter().position(|other| other == owed) {
+                journal.draft.owed.remove(place);
+            }
         }
-        let counts = journal.draft.counts(&owed.step);
-        counts.pending -= owed.rows;
-        counts.consumed += owed.rows.saturating_sub(refused.len() as u64);
-        keep_refused(graph, journal, &owed.step, refused);
+        journal.draft.memos.extend(memo.map(|memo| (step.clone(), memo.into())));
+        let rows: u64 = owed.iter().map(|owed| owed.rows).sum();
+        let counts = journal.draft.counts(&step);
+        counts.pending -= rows;
+        counts.consumed += rows.saturating_sub(refused.iter().map(Rejection::rows).sum());
+        keep_refused(graph, journal, &step, refused);
     }
 }
 
@@ -63,7 +69,7 @@ pub(super) fn keep_refused(
     step: &str,
     refused: Vec<Rejection>,
 ) {
-    journal.draft.counts(step).dead_letters += refused.len() as u64;
+    journal.draft.counts(step).dead_letters += refused.iter().map(Rejection::rows).sum::<u64>();
     let letter = |rejection: Rejection| rejection.into_letter(step, graph.keeps_source_bytes);
     journal.letters.extend(refused.into_iter().map(letter));
 }
@@ -75,9 +81,36 @@ pub(super) async fn commit(graph: &Graph, receipts: Vec<Due>) -> Result<Vec<Comm
             .commit(receipt)
             .await
             .map_err(|cause| Error::in_step(&owed.step, cause))?;
-        Ok(Committed { owed, refused })
+        Ok(Committed { step: owed.step.clone(), owed: vec![owed], refused, memo: None })
     };
     try_join_all(receipts.into_iter().map(one)).await
+}
+
+/// The sinks that take their whole backlog at once, each with its memo.
+pub(super) fn backlog_takers(graph: &Graph, manifest: &Manifest) -> Vec<BacklogTaker> {
+    let takes = |role: &Role| matches!(role, Role::Sink(sink) if sink.takes_backlog());
+    let steps = graph.nodes.iter().filter(|node| takes(&node.role)).map(|node| &*node.name);
+    let taker = |step: &str| BacklogTaker {
+        step: step.to_owned(),
+        memo: manifest.memos.get(step).map_or_else(Vec::new, |memo| memo.to_vec()),
+    };
+    steps.map(taker).collect()
+}
+
+pub(super) struct BacklogTaker {
+    pub step: String,
+    memo: Vec<u8>,
+}
+
+impl BacklogTaker {
+    /// Commits one or more receipts of its sink.
+    pub async fn commit(&mut self, graph: &Graph, due: Vec<Due>) -> Result<Committed> {
+        let (owed, receipts): (Vec<_>, Vec<_>) =
+            due.into_iter().map(|due| (due.owed, due.receipt)).unzip();
+        let refused = sink(graph, &owed[0]).commit_backlog(receipts, &mut self.memo).await;
+        let refused = refused.map_err(|cause| Error::in_step(&self.step, cause))?;
+        Ok(Committed { step: self.step.clone(), owed, refused, memo: Some(self.memo.clone()) })
+    }
 }
 
 fn sink<'a>(graph: &'a Graph, owed: &Owed) -> &'a dyn AnySink {
@@ -87,17 +120,36 @@ fn sink<'a>(graph: &'a Graph, owed: &Owed) -> &'a dyn AnySink {
     }
 }
 
-/// The task that commits while the job runs.
+type Queue = mpsc::UnboundedSender<(Vec<Due>, Permit)>;
+
+/// The tasks that commit while the job runs: one for each sink that takes its backlog, and one
+/// for the other sinks together.
 pub(super) struct Committer {
-    queue: mpsc::UnboundedSender<(Vec<Due>, Permit)>,
+    backlogs: Vec<(String, Queue)>,
+    others: Queue,
     budget: Budget,
     pub done: mpsc::UnboundedReceiver<Committed>,
 }
 
 impl Committer {
-    pub fn spawn(graph: Arc<Graph>, budget: Budget, uplink: Uplink) -> Self {
-        let (queue, mut epochs) = mpsc::unbounded_channel::<(Vec<Due>, Permit)>();
+    pub fn spawn(graph: Arc<Graph>, manifest: &Manifest, budget: Budget, uplink: Uplink) -> Self {
         let (report, done) = mpsc::unbounded_channel();
+        let mut backlogs = Vec::new();
+        for mut taker in backlog_takers(&graph, manifest) {
+            let (queue, mut epochs): (Queue, _) = mpsc::unbounded_channel();
+            backlogs.push((taker.step.clone(), queue));
+            let (graph, report) = (graph.clone(), report.clone());
+            uplink.spawn("a sink's commit", async move {
+                let mut waiting = Vec::new();
+                while epochs.recv_many(&mut waiting, usize::MAX).await > 0 {
+                    let (due, _permits): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+                    let due: Vec<Due> = due.into_iter().flatten().collect();
+                    report.send(taker.commit(&graph, due).await?).ok();
+                }
+                Ok(())
+            });
+        }
+        let (others, mut epochs): (Queue, _) = mpsc::unbounded_channel();
         uplink.spawn("a sink's commit", async move {
             while let Some((receipts, _permit)) = epochs.recv().await {
                 for committed in commit(&graph, receipts).await? {
@@ -106,13 +158,20 @@ impl Committer {
             }
             Ok(())
         });
-        Self { queue, budget, done }
+        Self { backlogs, others, budget, done }
     }
 
-    pub fn submit(&self, receipts: Vec<Due>) {
+    pub fn submit(&self, mut receipts: Vec<Due>) {
+        for (step, queue) in &self.backlogs {
+            self.send(queue, receipts.extract_if(.., |due| due.owed.step == *step).collect());
+        }
+        self.send(&self.others, receipts);
+    }
+
+    fn send(&self, queue: &Queue, receipts: Vec<Due>) {
         if !receipts.is_empty() {
             // The task ends early only by failing, which ends the job.
-            self.queue.send((receipts, self.budget.hold(EPOCH_WEIGHT))).ok();
+            queue.send((receipts, self.budget.hold(EPOCH_WEIGHT))).ok();
         }
     }
 }

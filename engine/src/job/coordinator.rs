@@ -104,7 +104,12 @@ impl Coordinator {
         Ok(Self {
             epoch: journal.draft.epoch,
             stages: 1 + (0..graph.nodes.len()).filter(|node| graph.has_shell(*node)).count(),
-            committer: Committer::spawn(graph.clone(), job.budget.clone(), uplink.clone()),
+            committer: Committer::spawn(
+                graph.clone(),
+                &journal.draft,
+                job.budget.clone(),
+                uplink.clone(),
+            ),
             crew: Crew::spawn(blueprint, uplink.clone())?,
             failures: Arc::new(Mutex::new(failures)),
             input_has_ended: false,

@@ -141,7 +141,18 @@ fn announce(
 
 /// Repeats the commits that the last checkpoint owes, and records that they are done.
 async fn repay(graph: &Graph, journal: &mut Journal, budget: &Budget) -> Result<()> {
-    let owed = journal.draft.owed.clone();
+    let mut owed = journal.draft.owed.clone();
+    if owed.is_empty() {
+        return Ok(());
+    }
+    for mut taker in commits::backlog_takers(graph, &journal.draft) {
+        let backlog: Vec<_> = owed.extract_if(.., |owed| owed.step == taker.step).collect();
+        if !backlog.is_empty() {
+            let due = backlog.into_iter().map(|owed| Due::load(owed, graph, journal, budget));
+            let due = try_join_all(due).await?;
+            taker.commit(graph, due).await?.retire(graph, journal);
+        }
+    }
     for epoch in owed.chunk_by(|a, b| a.epoch == b.epoch) {
         let due = epoch.iter().map(|owed| Due::load(owed.clone(), graph, journal, budget));
         let due = try_join_all(due).await?;
@@ -149,8 +160,6 @@ async fn repay(graph: &Graph, journal: &mut Journal, budget: &Budget) -> Result<
             done.retire(graph, journal);
         }
     }
-    if !owed.is_empty() {
-        journal.commit(journal.draft.epoch).await?;
-    }
+    journal.commit(journal.draft.epoch).await?;
     Ok(())
 }

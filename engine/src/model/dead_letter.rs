@@ -27,6 +27,10 @@ pub struct DeadLetter {
     pub value: Bytes,
     /// Whether `value` is the source's bytes rather than what the step received.
     pub from_source: bool,
+    /// Whether `value` is a batch of rows, one a line, among which the refused ones cannot be
+    /// told from those that were written. It is not replayable.
+    #[serde(default)]
+    pub is_batch: bool,
 }
 
 /// A step's refusal of one record, which the engine counts and keeps as a [`DeadLetter`].
@@ -36,13 +40,32 @@ pub struct Rejection {
     value: Bytes,
     event_time: Option<Timestamp>,
     trace: Trace,
+    /// For a batch, how many of its rows count as refused.
+    refused_rows: Option<u64>,
 }
 
 impl Rejection {
     /// Refuses the record whose bytes, as the step received it, are `value`.
     pub fn new(reason: impl Display, value: &[u8]) -> Self {
         let value = Bytes::copy_from_slice(value);
-        Self { reason: reason.to_string(), value, event_time: None, trace: Trace::default() }
+        Self {
+            reason: reason.to_string(),
+            value,
+            event_time: None,
+            trace: Trace::default(),
+            refused_rows: None,
+        }
+    }
+
+    /// For a commit whose service skipped `refused` rows and did not say which: keeps all of
+    /// `lines` as one dead letter that is not replayable, and that the ledger counts as `refused`.
+    pub fn batch(reason: impl Display, lines: Bytes, refused: u64) -> Self {
+        Self { value: lines, refused_rows: Some(refused), ..Self::new(reason, &[]) }
+    }
+
+    /// How many rows the ledger counts for it.
+    pub(crate) fn rows(&self) -> u64 {
+        self.refused_rows.unwrap_or(1)
     }
 
     /// Refuses `value`, keeping a [`Message`] as its payload and anything else as JSON.
@@ -87,6 +110,7 @@ impl Rejection {
             event_time: self.event_time,
             position: self.trace.position,
             from_source: source.is_some(),
+            is_batch: self.refused_rows.is_some(),
             value: source.unwrap_or(self.value),
         }
     }

@@ -36,6 +36,10 @@ impl AnyReceipt {
         codec::encode_into(&mut encoded, &receipt)?;
         Ok((encoded.into(), Self { value: Box::new(receipt), permit }))
     }
+
+    fn open<R: Data>(self) -> (R, Permit) {
+        (*self.value.downcast().expect("a receipt returns to its own sink"), self.permit)
+    }
 }
 
 /// A [`Sink`] with its element and receipt types erased.
@@ -46,6 +50,12 @@ pub(crate) trait AnySink: Send + Sync {
     async fn begin(&self, job: &JobContext) -> Result<(), Cause>;
     fn decode(&self, receipt: &[u8], budget: &Budget) -> Result<AnyReceipt, Cause>;
     async fn commit(&self, receipt: AnyReceipt) -> Result<Vec<Rejection>, Cause>;
+    fn takes_backlog(&self) -> bool;
+    async fn commit_backlog(
+        &self,
+        receipts: Vec<AnyReceipt>,
+        memo: &mut Vec<u8>,
+    ) -> Result<Vec<Rejection>, Cause>;
     fn build(&self, assembly: &mut Assembly<'_>) -> Result<()>;
 }
 
@@ -74,15 +84,30 @@ impl<T: Element, S: Sink<T>> AnySink for SinkStep<S, T> {
     }
 
     async fn commit(&self, receipt: AnyReceipt) -> Result<Vec<Rejection>, Cause> {
-        let AnyReceipt { value, permit: _permit } = receipt;
-        self.sink.commit(*value.downcast().expect("a receipt returns to its own sink")).await
+        let (receipt, _permit) = receipt.open();
+        self.sink.commit(receipt).await
+    }
+
+    fn takes_backlog(&self) -> bool {
+        self.sink.takes_backlog()
+    }
+
+    async fn commit_backlog(
+        &self,
+        receipts: Vec<AnyReceipt>,
+        memo: &mut Vec<u8>,
+    ) -> Result<Vec<Rejection>, Cause> {
+        let (receipts, _permits): (Vec<S::Receipt>, Vec<Permit>) =
+            receipts.into_iter().map(AnyReceipt::open::<S::Receipt>).unzip();
+        self.sink.commit_backlog(receipts, memo).await
     }
 
     fn build(&self, assembly: &mut Assembly<'_>) -> Result<()> {
         let (job, worker, epoch) = (assembly.job(), assembly.worker, assembly.first_epoch());
         let mut tally = assembly.tally();
-        let writer =
-            tally.guard(None, |_| self.sink.writer(WriterContext { job, worker, epoch }))?;
+        let step = tally.step.clone();
+        let context = || WriterContext { job, step: &step, worker, epoch };
+        let writer = tally.guard(None, |_| self.sink.writer(context()))?;
         assembly
             .attach(0, Writing { writer, rejected: Vec::new(), tally, budget: job.budget.clone() });
         Ok(())

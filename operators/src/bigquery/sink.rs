@@ -81,8 +81,7 @@ impl<Choice> BigQuerySink<Choice> {
 
     /// Takes the settings that `options` gives, and keeps the others.
     pub fn schema_options(mut self, options: SchemaOptions) -> Self {
-        self.columns.schema = options.schema.or(self.columns.schema);
-        self.columns.new_fields = options.new_fields.or(self.columns.new_fields);
+        self.columns.take_from(options);
         self
     }
 

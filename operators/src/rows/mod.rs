@@ -7,13 +7,13 @@
 pub(crate) mod civil;
 #[cfg(feature = "bigquery")]
 pub(crate) mod decimal;
-#[cfg(feature = "bigquery")]
+#[cfg(any(feature = "bigquery", feature = "snowflake"))]
 pub(crate) mod names;
 #[cfg(feature = "bigquery")]
 pub(crate) mod shape;
 #[cfg(feature = "bigquery")]
 pub(crate) mod template;
-#[cfg(feature = "bigquery")]
+#[cfg(any(feature = "bigquery", feature = "snowflake"))]
 pub(crate) mod text;
 
 mod options;

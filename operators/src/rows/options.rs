@@ -12,9 +12,18 @@ pub struct SchemaOptions {
     #[arg(long, value_name = "COLUMNS")]
     pub schema: Option<String>,
 
-    /// What to do with a field that has no column [default: add in an inferred table, else reject]
+    /// What to do with a field that has no column [default: add in a table that was inferred or
+    /// evolves; else reject in BigQuery, and ignore and report in Snowflake]
     #[arg(long, value_name = "RULE", ignore_case = true)]
     pub new_fields: Option<NewFields>,
+}
+
+impl SchemaOptions {
+    /// Takes the settings that `other` gives, and keeps the rest.
+    pub fn take_from(&mut self, other: Self) {
+        self.schema = other.schema.or(self.schema.take());
+        self.new_fields = other.new_fields.or(self.new_fields);
+    }
 }
 
 /// What to do with a field that the table has no column for.

@@ -4,7 +4,11 @@
 mod bigquery;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(any(feature = "bigquery", feature = "snowflake"))]
+mod lines;
 #[cfg(feature = "pubsub")]
 mod pubsub;
-#[cfg(any(feature = "google", feature = "kafka"))]
+#[cfg(feature = "snowflake")]
+mod snowflake;
+#[cfg(any(feature = "google", feature = "kafka", feature = "snowflake"))]
 mod support;

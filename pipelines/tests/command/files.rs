@@ -104,7 +104,7 @@ fn bad_usage_is_refused_before_anything_is_made() {
         ("--from in --to out --where n>", "--where"),
         ("--from in --to out --select n+1", "--select"),
         ("--from in --to shop:sales.orders", "no connector called `shop`"),
-        ("--from bigquery:p:d.t --to out", "BigQuery is a sink"),
+        ("--from bigquery:p:d.t --to out", "a warehouse is a sink"),
         ("--from pubsub:projects/p/nonsense --to out", "projects/p/nonsense"),
         ("--from in --to out --workers 0", "--workers"),
         ("--from in --to out --job-name ../up", "--job-name"),

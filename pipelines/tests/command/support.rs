@@ -66,6 +66,7 @@ impl Scratch {
             ("PUBSUB_EMULATOR_HOST", "127.0.0.1:9"),
             ("BIGQUERY_EMULATOR_HOST", "http://127.0.0.1:9"),
             ("BIGQUERY_STORAGE_EMULATOR_HOST", "127.0.0.1:9"),
+            ("SNOWFLAKE_HOME", "no-such-folder"),
         ];
         let env = closed.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         Self { folder: tempfile::tempdir().unwrap(), env }

@@ -1,26 +1,18 @@
 //! A sandbox, and a job that loads lines into it as the test supplies them.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use bytes::Bytes;
-use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
-use tidemill_engine::connector::{
-    JobContext, Progress, Read, Records, Sink, Source, Split, SplitCheckpoint, SplitContext,
-    SplitReader, async_trait,
-};
+use tidemill_engine::connector::Sink;
 use tidemill_engine::{
-    Cause, Data, DeadLetter, DeadLetters, Error, Job, JobConfig, Ledger, Message, Origin, Pipeline,
-    Timestamp, millis,
+    Data, DeadLetter, DeadLetters, Error, Job, JobConfig, Ledger, Message, Pipeline, millis,
 };
 use tidemill_operators::bigquery::{self, BigQuerySink, Credentials};
 use tidemill_operators::transforms::Create;
 use tidemill_sandbox::Sandbox;
 use tidemill_sandbox::bigquery::BigQuery;
 
-use crate::support::wait_for;
+use crate::lines::Lines;
+pub use crate::lines::{assert_says, numbered};
 
 pub const TABLE: &str = "shop:sales.orders";
 
@@ -78,9 +70,7 @@ impl Rig {
     }
 
     pub fn send(&self, lines: impl IntoIterator<Item = impl AsRef<[u8]>>) {
-        let lines: Vec<_> =
-            lines.into_iter().map(|line| Bytes::copy_from_slice(line.as_ref())).collect();
-        self.lines.0.lock().extend(lines);
+        self.lines.send(lines);
     }
 
     pub fn start(&self, sink: impl Sink<Message>) -> Job {
@@ -91,11 +81,7 @@ impl Rig {
 
     /// Waits until each line that was sent is in a table or a dead letter, or the job has failed.
     pub fn settle(&self, job: &Job) {
-        wait_for("every line's fate", || {
-            let status = job.control().status();
-            let settled = status.ledger.written + status.ledger.dead_letters;
-            job.has_ended() || (status.is_running && settled == self.lines.0.lock().len() as u64)
-        });
+        self.lines.settle(job);
     }
 
     pub fn finish(&self, job: Job) -> Result<Ledger, Error> {
@@ -158,16 +144,6 @@ impl Rig {
     }
 }
 
-pub fn numbered(numbers: Range<u64>) -> impl Iterator<Item = String> {
-    numbers.map(|n| format!(r#"{{"n":{n}}}"#))
-}
-
-#[track_caller]
-pub fn assert_says(message: impl ToString, parts: &[&str]) {
-    let message = message.to_string();
-    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
-}
-
 fn describe(record: &Value) -> String {
     let column = |field: &Value| {
         let kind = match field["type"].as_str().unwrap() {
@@ -180,73 +156,4 @@ fn describe(record: &Value) -> String {
     let mut columns: Vec<_> = record["fields"].as_array().unwrap().iter().map(column).collect();
     columns.sort();
     columns.join(" ")
-}
-
-/// A log that the test adds to. Its batches are small, and are dealt out to all the workers.
-#[derive(Clone, Default)]
-struct Lines(Arc<Mutex<Vec<Bytes>>>);
-
-#[async_trait]
-impl Source for Lines {
-    type Item = Message;
-
-    fn identity(&self, _: Option<&str>) -> Result<String, Cause> {
-        Ok("lines".to_owned())
-    }
-
-    fn is_bounded(&self) -> bool {
-        false
-    }
-
-    fn has_event_time(&self) -> bool {
-        false
-    }
-
-    fn keeps_order(&self) -> bool {
-        false
-    }
-
-    async fn open(&mut self, _: &JobContext) -> Result<Vec<Split>, Cause> {
-        Ok(vec![Split { name: "lines".to_owned(), bytes: None }])
-    }
-
-    fn reader(&self, split: SplitContext<'_>) -> Result<Box<dyn SplitReader<Message>>, Cause> {
-        Ok(Box::new(Cursor { lines: self.clone(), next: split.position()?.unwrap_or(0) }))
-    }
-}
-
-#[derive(Clone)]
-struct Cursor {
-    lines: Lines,
-    next: usize,
-}
-
-impl Origin for Cursor {
-    fn position(&self, record: usize) -> String {
-        format!("line {}", self.next + record)
-    }
-
-    fn payload(&self, record: usize) -> Option<Bytes> {
-        self.lines.0.lock().get(self.next + record).cloned()
-    }
-}
-
-impl SplitReader<Message> for Cursor {
-    fn read(&mut self, out: &mut Records<Message>) -> Result<Read, Cause> {
-        out.set_origin(self.clone());
-        let lines = self.lines.0.lock();
-        for line in lines[self.next..].iter().take(300) {
-            out.push(Message::new(line.clone()), Timestamp::MIN, line.len());
-            self.next += 1;
-        }
-        Ok(if self.next < lines.len() { Read::More } else { Read::Pending })
-    }
-
-    fn progress(&mut self) -> Progress {
-        Progress::default()
-    }
-
-    fn checkpoint(&mut self, checkpoint: &mut SplitCheckpoint<'_>) -> Result<(), Cause> {
-        Ok(checkpoint.set_position(&self.next)?)
-    }
 }

@@ -1,0 +1,146 @@
+//! The settings, checked offline.
+
+use std::time::Duration;
+
+use regex::Regex;
+use tidemill_engine::BadSetting;
+
+use super::connection::{Connection, Secrets};
+use super::names::{self, Name};
+use super::schema::{self, Column};
+use super::{NewFields, Options, SchemaOptions};
+
+pub(super) const METADATA_COLUMN: &str = "kafkaMetadata";
+const CHANNELS_PER_PIPE: usize = 2000;
+
+pub(super) struct Settings {
+    pub connection: Connection,
+    /// With a table per topic, its `object` is empty.
+    target: Name,
+    topic_tables: Vec<(Regex, String)>,
+    pub pipe: Option<Name>,
+    pub metadata_column: Option<String>,
+    pub schema: Option<Vec<Column>>,
+    pub new_fields: Option<NewFields>,
+    pub channels: usize,
+    pub timeout: Duration,
+    pub resends_unconfirmed: bool,
+}
+
+impl Settings {
+    pub fn check(
+        address: &str,
+        options: &Options,
+        columns: &SchemaOptions,
+        secrets: &Secrets,
+    ) -> Result<Self, BadSetting> {
+        let target = target(address)?;
+        let pipe = options.pipe.as_deref().map(|text| pipe(text, &target)).transpose()?;
+        if let Some(pipe) = pipe.as_ref().filter(|_| *columns != SchemaOptions::default()) {
+            let problem = "a pipe decides the columns itself; leave out --schema and --new-fields";
+            return Err(BadSetting::new("--pipe", pipe, problem));
+        }
+        let channels = options.snowflake_channels.unwrap_or(16);
+        if !(1..=CHANNELS_PER_PIPE).contains(&channels) {
+            return Err(BadSetting::new("--snowflake-channels", channels, "use 1 to 2000"));
+        }
+        let timeout = options.snowflake_timeout.unwrap_or(Duration::from_secs(60));
+        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&timeout) {
+            let value = humantime::format_duration(timeout);
+            return Err(BadSetting::new("--snowflake-timeout", value, "use 1ms to 1h"));
+        }
+        let mapping = options.topic_tables.as_deref().map(|text| topic_tables(text, &target));
+        Ok(Self {
+            topic_tables: mapping.transpose()?.unwrap_or_default(),
+            metadata_column: metadata_column(options.metadata_column.as_deref())?,
+            schema: columns.schema.as_deref().map(schema::parse).transpose()?,
+            new_fields: columns.new_fields,
+            resends_unconfirmed: options.resend_unconfirmed.unwrap_or(false),
+            connection: Connection::find(options, secrets)?,
+            target,
+            pipe,
+            channels,
+            timeout,
+        })
+    }
+
+    pub fn identity(&self) -> String {
+        let place = self.only_table().map_or_else(|| self.schema_name(), Name::to_string);
+        let pipe = self.pipe.as_ref().map(|pipe| format!(" through pipe {pipe}"));
+        let origin = self.connection.url.origin().ascii_serialization();
+        format!("snowflake:{place}{} at {origin}", pipe.unwrap_or_default())
+    }
+
+    /// The database and the schema, as SQL.
+    pub fn schema_name(&self) -> String {
+        format!("{}.{}", names::shown(&self.target.database), names::shown(&self.target.schema))
+    }
+
+    /// The table, unless each topic has its own.
+    pub fn only_table(&self) -> Option<&Name> {
+        Some(&self.target).filter(|target| !target.object.is_empty())
+    }
+
+    pub fn table_of(&self, topic: &str) -> Name {
+        let mapped = self.topic_tables.iter().find(|(pattern, _)| pattern.is_match(topic));
+        self.target.sibling(mapped.map_or_else(|| names::of_topic(topic), |(_, to)| to.clone()))
+    }
+
+    pub fn pipe_of(&self, table: &Name) -> Name {
+        self.pipe.clone().unwrap_or_else(|| table.sibling(format!("{}-STREAMING", table.object)))
+    }
+}
+
+fn target(address: &str) -> Result<Name, BadSetting> {
+    let bad = |problem| BadSetting::new("Snowflake address", address, problem);
+    let mut parts =
+        names::parse(address.strip_prefix("snowflake:").unwrap_or(address)).map_err(bad)?;
+    if parts.len() == 2 {
+        parts.push(String::new());
+    }
+    let [database, schema, object] = <[String; 3]>::try_from(parts)
+        .map_err(|_| bad("write DB.SCHEMA.TABLE, or DB.SCHEMA for a table per Kafka topic"))?;
+    Ok(Name { database, schema, object })
+}
+
+fn pipe(text: &str, table: &Name) -> Result<Name, BadSetting> {
+    let bad = |problem| BadSetting::new("--pipe", text, problem);
+    if table.object.is_empty() {
+        return Err(bad("a pipe loads one table; name it in the address, as DB.SCHEMA.TABLE"));
+    }
+    let (database, schema, object) = match &names::parse(text).map_err(bad)?[..] {
+        [object] => (table.database.clone(), table.schema.clone(), object.clone()),
+        [schema, object] => (table.database.clone(), schema.clone(), object.clone()),
+        [database, schema, object] => (database.clone(), schema.clone(), object.clone()),
+        _ => return Err(bad("write PIPE or DB.SCHEMA.PIPE")),
+    };
+    Ok(Name { database, schema, object })
+}
+
+fn topic_tables(text: &str, target: &Name) -> Result<Vec<(Regex, String)>, BadSetting> {
+    let bad = |problem: &str| BadSetting::new("--topic-tables", text, problem);
+    if !target.object.is_empty() {
+        return Err(bad("the address names one table; write it as DB.SCHEMA"));
+    }
+    let pair = |pair: &str| {
+        let (topic, table) = pair
+            .rsplit_once(['=', ':'])
+            .ok_or_else(|| bad("write TOPIC=TABLE, joined by commas"))?;
+        let pattern = Regex::new(&format!("^(?:{})$", topic.trim()));
+        Ok((
+            pattern.map_err(|error| bad(&error.to_string()))?,
+            names::parse_one(table).map_err(bad)?,
+        ))
+    };
+    schema::list(text).map(pair).collect()
+}
+
+fn metadata_column(name: Option<&str>) -> Result<Option<String>, BadSetting> {
+    match name.unwrap_or(METADATA_COLUMN) {
+        name if name.eq_ignore_ascii_case("none") => Ok(None),
+        name if names::is_plain(name) && name.len() <= names::LONGEST_NAME => Ok(Some(name.into())),
+        name => {
+            Err(BadSetting::new("--metadata-column", name, "use letters, digits and _, or `none`"))
+        }
+    }
+}

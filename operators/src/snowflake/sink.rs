@@ -1,0 +1,233 @@
+//! The sink: its builder, its start, and its commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tidemill_engine::connector::{JobContext, Sink, SinkWriter, WriterContext, async_trait};
+use tidemill_engine::{BadSetting, Cause, Element, Rejection};
+
+use super::batch::{Receipt, Route};
+use super::channel::{Delivery, Mark};
+use super::client::Client;
+use super::connection::Secrets;
+use super::names::{self, Name};
+use super::retry::Retry;
+use super::settings::Settings;
+use super::table::Table;
+use super::writer::Writer;
+use super::{NewFields, Options, SchemaOptions, skipped, sql};
+
+/// Appends elements to Snowflake. [`table`](super::table) makes one.
+///
+/// A [`Message`](tidemill_engine::Message) or a [`Json`](crate::json::Json) is taken as the JSON
+/// text of a row, and a message from Kafka gains its metadata. Any other element is serialised.
+#[must_use]
+pub struct SnowflakeSink {
+    address: String,
+    pub(super) options: Options,
+    columns: SchemaOptions,
+    secrets: Secrets,
+    opened: Option<Arc<Service>>,
+}
+
+impl SnowflakeSink {
+    pub(super) fn new(address: String) -> Self {
+        let (options, columns, secrets) = Default::default();
+        Self { address, options, columns, secrets, opened: None }
+    }
+
+    /// The columns of a new table: `id:STRING, amount:NUMBER(12,2)`, or `@FILE.json`.
+    /// Default: Snowflake's schema evolution adds them.
+    pub fn schema(self, schema: impl Into<String>) -> Self {
+        self.schema_options(SchemaOptions { schema: Some(schema.into()), new_fields: None })
+    }
+
+    /// What to do with a field that has no column. Default: add one if the table has schema
+    /// evolution on, and otherwise ignore the field and report it.
+    pub fn new_fields(self, rule: NewFields) -> Self {
+        self.schema_options(SchemaOptions { schema: None, new_fields: Some(rule) })
+    }
+
+    /// Takes the settings that `options` gives, and keeps the others.
+    pub fn schema_options(mut self, options: SchemaOptions) -> Self {
+        self.columns.take_from(options);
+        self
+    }
+
+    /// A programmatic access token or an OAuth token. Default: SNOWFLAKE_TOKEN.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.secrets.token = Some(token.into());
+        self
+    }
+
+    /// The passphrase of an encrypted private key. Default: SNOWFLAKE_PRIVATE_KEY_PASSPHRASE.
+    pub fn passphrase(mut self, passphrase: impl Into<String>) -> Self {
+        self.secrets.passphrase = Some(passphrase.into());
+        self
+    }
+
+    fn settings(&self) -> Result<Settings, BadSetting> {
+        Settings::check(&self.address, &self.options, &self.columns, &self.secrets)
+    }
+
+    fn opened(&self) -> Result<&Arc<Service>, Cause> {
+        Ok(self.opened.as_ref().ok_or("the sink has not been opened")?)
+    }
+}
+
+#[async_trait]
+impl<T: Serialize + Element> Sink<T> for SnowflakeSink {
+    type Receipt = Receipt;
+
+    fn identity(&self, _: Option<&str>) -> Result<String, Cause> {
+        Ok(self.settings()?.identity())
+    }
+
+    async fn open(&mut self, job: &JobContext) -> Result<(), Cause> {
+        self.opened = Some(Arc::new(Service::open(self.settings()?, job.generation).await?));
+        Ok(())
+    }
+
+    async fn begin(&self, _: &JobContext) -> Result<(), Cause> {
+        self.opened()?.begin().await
+    }
+
+    fn writer(&self, context: WriterContext<'_>) -> Result<Box<dyn SinkWriter<T, Receipt>>, Cause> {
+        Ok(Box::new(Writer::new(self.opened()?.clone(), &context)?))
+    }
+
+    async fn commit(&self, _: Receipt) -> Result<Vec<Rejection>, Cause> {
+        Err("a commit to Snowflake needs the memo of the last one; call commit_backlog".into())
+    }
+
+    fn takes_backlog(&self) -> bool {
+        true
+    }
+
+    async fn commit_backlog(
+        &self,
+        receipts: Vec<Receipt>,
+        memo: &mut Vec<u8>,
+    ) -> Result<Vec<Rejection>, Cause> {
+        self.opened()?.commit(receipts, memo).await
+    }
+}
+
+/// What an open sink's writers and its commits share.
+pub(super) struct Service {
+    pub client: Arc<Client>,
+    generation: u64,
+    tables: Mutex<BTreeMap<Name, Arc<Table>>>,
+    /// The continuation token of each channel that is open and has nothing uncommitted.
+    idle_channels: Mutex<BTreeMap<Route, String>>,
+}
+
+impl Service {
+    async fn open(settings: Settings, generation: u64) -> Result<Self, Cause> {
+        let (tables, idle_channels) = Default::default();
+        let service =
+            Self { client: Arc::new(Client::new(settings)?), generation, tables, idle_channels };
+        let (client, settings) = (&*service.client, &service.client.settings);
+        let role = settings
+            .connection
+            .role
+            .as_deref()
+            .map(|role| format!(", in role {}", names::shown(role)));
+        tracing::info!(
+            "signing in to Snowflake {}{}",
+            settings.connection.credential.describe(),
+            role.unwrap_or_default()
+        );
+        let mut retry = Retry::new(client, format!("sign in to {}", settings.connection.url));
+        while let Err(failure) = client.sign_in().await {
+            retry.after(failure).await?;
+        }
+        match (&settings.pipe, settings.only_table()) {
+            (Some(pipe), _) => {
+                let describe = format!("DESCRIBE PIPE {}", pipe.quoted());
+                sql::run(client, format!("find pipe {pipe}"), &describe, &[]).await?;
+            }
+            (None, Some(table)) => drop(service.table(table).inspect().await?),
+            (None, None) => {
+                let schema = settings.schema_name();
+                let show = format!("SHOW TABLES IN SCHEMA {schema} LIMIT 1");
+                sql::run(client, format!("find schema {schema}"), &show, &[]).await?;
+            }
+        }
+        Ok(service)
+    }
+
+    async fn begin(&self) -> Result<(), Cause> {
+        let settings = &self.client.settings;
+        // With a schema, the first rows show whether the table needs a column for metadata.
+        if let (Some(name), None, None) = (settings.only_table(), &settings.pipe, &settings.schema)
+        {
+            let table = self.table(name);
+            if table.layout().is_none() {
+                table.ensure(true).await?;
+            }
+        }
+        self.client.is_running.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub fn table(&self, name: &Name) -> Arc<Table> {
+        let new = || Arc::new(Table::new(name.clone(), self.client.clone()));
+        self.tables.lock().entry(name.clone()).or_insert_with(new).clone()
+    }
+
+    /// `memo` holds each channel's [`Mark`] from before these receipts.
+    async fn commit(
+        &self,
+        receipts: Vec<Receipt>,
+        memo: &mut Vec<u8>,
+    ) -> Result<Vec<Rejection>, Cause> {
+        let marks: Vec<(Route, Mark)> =
+            if memo.is_empty() { Vec::new() } else { rmp_serde::from_slice(memo)? };
+        let mut marks = BTreeMap::from_iter(marks);
+        let is_repeat = receipts.iter().any(|receipt| receipt.generation != self.generation);
+        let mut backlogs = BTreeMap::<Route, Vec<_>>::new();
+        for receipt in receipts {
+            for (route, token, batch) in receipt.batches {
+                backlogs.entry(route).or_default().push((token, batch));
+            }
+        }
+        let mut deliveries = Vec::new();
+        for (route, batches) in backlogs {
+            let before = marks.get(&route).copied().unwrap_or_default();
+            let continuation = self.idle_channels.lock().remove(&route);
+            deliveries.push(self.deliver(Delivery::new(
+                &self.client,
+                route,
+                batches,
+                before,
+                continuation,
+                is_repeat,
+            )));
+        }
+        let mut refused = Vec::new();
+        for (route, mark, skipped) in try_join_all(deliveries).await? {
+            marks.insert(route, mark);
+            refused.extend(skipped);
+        }
+        *memo = rmp_serde::to_vec(&Vec::from_iter(marks))?;
+        Ok(refused)
+    }
+
+    async fn deliver(
+        &self,
+        mut delivery: Delivery<'_>,
+    ) -> Result<(Route, Mark, Vec<Rejection>), Cause> {
+        let status = delivery.run().await?;
+        let skipped = skipped::recover(&delivery, &status).await?;
+        let mark = Mark { committed: delivery.last(), skipped: status.skipped };
+        if let Some(continuation) = delivery.continuation {
+            self.idle_channels.lock().insert(delivery.route.clone(), continuation);
+        }
+        Ok((delivery.route, mark, skipped))
+    }
+}

@@ -1,0 +1,270 @@
+//! A table's columns: reading them, making them, and holding an epoch's batches against them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tidemill_engine::{Cause, Rejection};
+
+use super::NewFields;
+use super::batch::{Batch, MOST_NEW_COLUMNS};
+use super::client::Client;
+use super::names::{self, Name};
+use super::packer::{Packed, Packer};
+use super::screen::{Need, NewKeys};
+use super::settings::METADATA_COLUMN;
+use super::sql::{self, cell};
+use crate::rows::names::Names;
+
+/// How long a table's columns are trusted when no row casts doubt on them.
+const TRUSTED_FOR: Duration = Duration::from_secs(60);
+const MOST_REPORTED_KEYS: usize = 1000;
+
+/// What becomes of a key that has no column.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Rule {
+    /// Snowflake adds one.
+    Evolve,
+    /// Snowflake ignores the key.
+    Ignore,
+    /// The key is taken out, since Snowflake would add one.
+    Remove,
+    Reject,
+}
+
+pub(super) struct Column {
+    pub name: String,
+    /// Whether it is of the type that schema evolution gives a field first seen as an integer.
+    pub rounds_unasked: bool,
+}
+
+pub(super) struct Layout {
+    pub rule: Rule,
+    names: Names,
+    columns: Vec<Column>,
+    is_iceberg: bool,
+    asked_at: Instant,
+}
+
+impl Layout {
+    pub fn column(&self, key: &str) -> Option<&Column> {
+        self.names.find(key, &mut String::new()).map(|place| &self.columns[place])
+    }
+
+    /// Whether a batch is fit to send as it was packed.
+    fn accepts(&self, packed: &Packed) -> bool {
+        let missing = packed.new_keys.keys().filter(|key| self.column(key).is_none()).count();
+        let is_rounded = |(key, need): (&String, &Need)| {
+            *need != Need::Any && self.column(key).is_some_and(|column| column.rounds_unasked)
+        };
+        let most_missing = match self.rule {
+            Rule::Evolve => MOST_NEW_COLUMNS,
+            Rule::Ignore => usize::MAX,
+            Rule::Remove | Rule::Reject => 0,
+        };
+        packed.had_layout && missing <= most_missing && !packed.new_keys.iter().any(is_rounded)
+    }
+}
+
+pub(super) struct Table {
+    pub name: Name,
+    client: Arc<Client>,
+    layout: Mutex<Option<Arc<Layout>>>,
+    /// The ignored keys that have been reported. Its lock lets one worker's epoch in at a time.
+    reported: tokio::sync::Mutex<BTreeSet<String>>,
+}
+
+impl Table {
+    pub fn new(name: Name, client: Arc<Client>) -> Self {
+        Self { name, client, layout: Mutex::default(), reported: Default::default() }
+    }
+
+    pub fn layout(&self) -> Option<Arc<Layout>> {
+        self.layout.lock().clone()
+    }
+
+    /// Reads the columns and checks the settings against them. `None` if there is no table.
+    pub async fn inspect(&self) -> Result<Option<Arc<Layout>>, Cause> {
+        let (name, asked_at, settings) = (&self.name, Instant::now(), &self.client.settings);
+        let action = || format!("read the columns of {name}");
+        let describe = format!("DESCRIBE TABLE {}", name.quoted());
+        let described = match sql::run(&self.client, action(), &describe, &[]).await {
+            Err(refusal)
+                if refusal.failure.code == "002003"
+                    || refusal.failure.message.contains("does not exist") =>
+            {
+                Vec::new()
+            }
+            described => described?,
+        };
+        if described.is_empty() {
+            return self.check_creatable().map(|()| None);
+        }
+        let pattern = name.object.replace(['\'', '\\'], "_");
+        let schema = [&name.database, &name.schema].map(|part| names::quoted(part)).join(".");
+        let show = format!("SHOW TABLES LIKE '{pattern}' IN SCHEMA {schema}");
+        let shown = sql::run(&self.client, action(), &show, &[]).await?;
+        let shown = shown.iter().find(|row| cell(row, "name") == name.object);
+        let is = |property| shown.is_some_and(|row| ["Y", "true"].contains(&cell(row, property)));
+        let evolves = is("enable_schema_evolution");
+        let rule = match (settings.new_fields, evolves) {
+            (Some(NewFields::Reject), _) => Rule::Reject,
+            (Some(NewFields::Ignore), true) => Rule::Remove,
+            (Some(NewFields::Ignore) | None, false) => Rule::Ignore,
+            (Some(NewFields::Add) | None, true) => Rule::Evolve,
+            (Some(NewFields::Add), false) => {
+                return Err(format!("--new-fields add needs a table that evolves; run ALTER TABLE {name} SET ENABLE_SCHEMA_EVOLUTION = TRUE").into());
+            }
+        };
+        let column = |row: &sql::Row| Column {
+            name: cell(row, "name").to_owned(),
+            rounds_unasked: evolves
+                && cell(row, "type").starts_with("NUMBER")
+                && cell(row, "type").ends_with(",0)"),
+        };
+        let columns: Vec<_> = described.iter().map(column).collect();
+        let names = columns.iter().map(|column| column.name.as_str()).collect();
+        let layout =
+            Arc::new(Layout { rule, names, columns, is_iceberg: is("is_iceberg"), asked_at });
+        if let Some(lacked) =
+            settings.schema.iter().flatten().find(|own| layout.column(&own.name).is_none())
+        {
+            let column = format!("{} {}", names::shown(&lacked.name), lacked.definition);
+            return Err(format!("table {name} lacks a column of --schema; run ALTER TABLE {name} ADD COLUMN {column}").into());
+        }
+        *self.layout.lock() = Some(layout.clone());
+        Ok(Some(layout))
+    }
+
+    fn check_creatable(&self) -> Result<(), Cause> {
+        let settings = &self.client.settings;
+        if settings.schema.is_none()
+            && settings.new_fields.is_some_and(|rule| rule != NewFields::Add)
+        {
+            return Err(format!("table {} does not exist, and --new-fields would give it no column; create it, or give --schema", self.name).into());
+        }
+        Ok(())
+    }
+
+    /// Reads the columns, first creating the table if it is missing.
+    pub async fn ensure(&self, has_metadata: bool) -> Result<Arc<Layout>, Cause> {
+        if let Some(layout) = self.inspect().await? {
+            return Ok(layout);
+        }
+        let (name, settings) = (&self.name, &self.client.settings);
+        let given = settings.schema.as_deref().unwrap_or_default();
+        let mut columns: Vec<_> = given
+            .iter()
+            .map(|column| format!("{} {}", names::quoted(&column.name), column.definition))
+            .collect();
+        let metadata =
+            settings.metadata_column.as_deref().unwrap_or(METADATA_COLUMN).to_uppercase();
+        // A table needs one column to start from.
+        if (has_metadata || given.is_empty())
+            && !given.iter().any(|column| column.name.to_uppercase() == metadata)
+        {
+            columns.insert(0, format!("{} VARIANT", names::quoted(&metadata)));
+        }
+        let evolves = given.is_empty() || settings.new_fields == Some(NewFields::Add);
+        let evolution = if evolves { " ENABLE_SCHEMA_EVOLUTION = TRUE" } else { "" };
+        let create = format!(
+            "CREATE TABLE IF NOT EXISTS {} ({}){evolution} ERROR_LOGGING = TRUE",
+            name.quoted(),
+            columns.join(", ")
+        );
+        sql::run(&self.client, format!("create table {name}"), &create, &[]).await?;
+        tracing::info!("created table {name}");
+        Ok(self.inspect().await?.ok_or_else(|| {
+            format!("table {name} exists, and the role may not use it; grant it INSERT")
+        })?)
+    }
+
+    /// Makes one worker's epoch fit the columns as they are now. What is rejected is decided here,
+    /// before the checkpoint, so that a repeated commit sends the very same rows.
+    pub async fn settle(&self, packed: Vec<Packed>) -> Result<(Vec<Batch>, Vec<Rejection>), Cause> {
+        let (mut batches, mut rejected) = (Vec::new(), Vec::new());
+        if self.client.settings.pipe.is_some() || packed.is_empty() {
+            return Ok((packed.into_iter().map(|packed| packed.batch).collect(), rejected));
+        }
+        let layout = self.layout_for(&packed).await?;
+        for packed in packed {
+            if layout.accepts(&packed) {
+                batches.push(packed.batch);
+                continue;
+            }
+            let layout = layout.clone();
+            let repacking =
+                tokio::task::spawn_blocking(move || Packer::repack(&packed.batch, layout));
+            let (repacked, refused) = repacking.await??;
+            batches.extend(repacked.into_iter().map(|packed| packed.batch));
+            rejected.extend(refused);
+        }
+        Ok((batches, rejected))
+    }
+
+    async fn layout_for(&self, packed: &[Packed]) -> Result<Arc<Layout>, Cause> {
+        let (now, mut keys) = (Instant::now(), NewKeys::new());
+        for (key, need) in packed.iter().flat_map(|packed| &packed.new_keys) {
+            let known = keys.entry(key.clone()).or_insert(*need);
+            *known = (*need).max(*known);
+        }
+        let mut reported = self.reported.lock().await;
+        let is_trusted = |layout: &Arc<Layout>| {
+            let is_settled = |key: &String| {
+                let was_reported = reported.len() >= MOST_REPORTED_KEYS || reported.contains(key);
+                layout.column(key).is_some() || (layout.rule == Rule::Ignore && was_reported)
+            };
+            layout.asked_at >= now
+                || (layout.asked_at.elapsed() < TRUSTED_FOR && keys.keys().all(is_settled))
+        };
+        let has_metadata = packed.iter().any(|packed| packed.batch.metadata_key.is_some());
+        let layout = match self.layout().filter(is_trusted) {
+            Some(layout) => layout,
+            None => self.ensure(has_metadata).await?,
+        };
+        keys.retain(|key, _| layout.column(key).is_none());
+        match layout.rule {
+            Rule::Evolve if self.add_fractions(&layout, &keys).await => {
+                return self.ensure(has_metadata).await;
+            }
+            Rule::Evolve | Rule::Reject => {}
+            Rule::Ignore | Rule::Remove => {
+                let room = MOST_REPORTED_KEYS - reported.len();
+                let new: Vec<_> =
+                    keys.into_keys().filter(|key| !reported.contains(key)).take(room).collect();
+                if !new.is_empty() {
+                    tracing::warn!(
+                        "table {} has no column for these keys, so they are ignored: {new:?}",
+                        self.name
+                    );
+                }
+                reported.extend(new);
+            }
+        }
+        Ok(layout)
+    }
+
+    /// Snowflake types a column by the first batch that it happens to commit, and would round
+    /// every fraction after a batch of integers. So these columns are added ahead of it, where the
+    /// role and the kind of table allow. Says whether any was.
+    async fn add_fractions(&self, layout: &Layout, keys: &NewKeys) -> bool {
+        let (kind, mut added) = (if layout.is_iceberg { "ICEBERG TABLE" } else { "TABLE" }, false);
+        for (key, need) in
+            keys.iter().filter(|(_, need)| **need != Need::Any).take(MOST_NEW_COLUMNS)
+        {
+            let definition = if *need == Need::LongFraction { "NUMBER(38,18)" } else { "DOUBLE" };
+            let (table, column) = (self.name.quoted(), names::quoted(&key.to_uppercase()));
+            let alter =
+                format!("ALTER {kind} {table} ADD COLUMN IF NOT EXISTS {column} {definition}");
+            if let Err(refusal) =
+                sql::run(&self.client, format!("add {column} to {}", self.name), &alter, &[]).await
+            {
+                tracing::warn!("{refusal}; schema evolution will choose its type");
+                break;
+            }
+            added = true;
+        }
+        added
+    }
+}

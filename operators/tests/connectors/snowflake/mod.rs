@@ -1,0 +1,5 @@
+mod access;
+mod faults;
+mod rig;
+mod rows;
+mod targets;

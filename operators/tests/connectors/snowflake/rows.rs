@@ -1,0 +1,154 @@
+//! Bad rows, odd rows, and columns that change.
+
+use base64::Engine;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+use tidemill_operators::snowflake::NewFields;
+use tidemill_sandbox::When;
+use tidemill_sandbox::snowflake::{Call, Fault};
+
+use super::rig::Rig;
+use crate::lines::{assert_says, numbered};
+use crate::support::each;
+
+#[test]
+fn a_row_that_would_harm_the_channel_or_lose_a_value_is_a_dead_letter_with_its_position() {
+    let rig = Rig::new();
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let noise: Vec<u8> = (0..500_000).flat_map(|_| random.random::<u64>().to_le_bytes()).collect();
+    let bad = [
+        (r#"{"n":"#.to_owned(), "malformed JSON"),
+        ("[1]".to_owned(), "not a JSON object"),
+        (r#"{"":1}"#.to_owned(), "cannot name a column"),
+        (format!(r#"{{"{}":1}}"#, "k".repeat(256)), "cannot name a column"),
+        (r#"{"shopId":1,"SHOPID":2}"#.to_owned(), "would fill the same column"),
+        (json!({"blob": base64::prelude::BASE64_STANDARD.encode(noise)}).to_string(), "3.8 MB"),
+    ];
+    rig.send(bad.iter().map(|(row, _)| row));
+    rig.send([
+        "\u{feff} {\r\n \"n\": 0\n}\n".to_owned(),
+        json!({"n": 1, "big": "x".repeat(5 << 20)}).to_string(),
+    ]);
+    assert_eq!(rig.run(rig.sink()), (2, 6));
+    rig.assert_numbers(0..2);
+    for (line, (letter, (row, reason))) in rig.letters().iter().zip(bad).enumerate() {
+        assert_says(&letter.reason, &[reason]);
+        assert!(letter.position == Some(format!("line {line}")) && letter.value == row);
+    }
+}
+
+#[test]
+fn no_batch_adds_more_columns_than_snowflake_allows() {
+    let rig = Rig::new();
+    let wide = |prefix, count| {
+        Value::from_iter((0..count).map(|n| (format!("{prefix}{n}"), n))).to_string()
+    };
+    let rows = [wide("a", 60), wide("b", 60), wide("c", 150), r#"{"KafkaMetadata":1}"#.to_owned()];
+    rig.produce("orders", &rows.each_ref().map(String::as_str));
+    assert_eq!(rig.run(rig.sink()), (2, 2));
+    let letters = rig.letters();
+    assert_says(&letters[0].reason, &["--metadata-column"]);
+    assert_says(&letters[1].reason, &["150 fields"]);
+    assert_eq!(letters[1].position.as_deref(), Some("topic orders partition 3 offset 42"));
+    assert_eq!(letters[1].value, rows[2]);
+}
+
+#[test]
+fn a_field_first_seen_as_null_or_empty_gets_the_type_of_its_first_value() {
+    let rig = Rig::new();
+    rig.send([r#"{"a":null, "b":null,"n":0,"list":[],"map":{},"c":null}"#, r#"{"a":null}"#]);
+    rig.run(rig.sink());
+    rig.send([r#"{"a":7,"b":true,"c":{"x":1},"list":[1],"map":{"y":2}}"#]);
+    assert_eq!(rig.run(rig.sink()), (3, 0));
+    assert_eq!(
+        rig.columns(),
+        "A:NUMBER B:BOOLEAN C:VARIANT KAFKAMETADATA:VARIANT LIST:VARIANT MAP:VARIANT N:NUMBER"
+    );
+}
+
+#[test]
+fn numbers_arrive_digit_for_digit_or_not_at_all() {
+    let rig = Rig::new();
+    let exact =
+        r#"{"ID":9007199254740993,"PRICE":1234567890123456.78,"TRACE":912345678901234567890123}"#;
+    rig.send([exact]);
+    let job = rig.start(rig.sink());
+    rig.lines.settle(&job);
+    rig.send([r#"{"id":1.5}"#.to_owned(), format!(r#"{{"id":{}}}"#, "7".repeat(41))]);
+    assert_eq!(rig.finish(job).unwrap().dead_letters, 2);
+    assert_eq!(rig.sql("SELECT id, price::NUMBER(38,2) AS price, trace FROM orders"), [exact]);
+    let reasons: String = rig.letters().into_iter().map(|letter| letter.reason).collect();
+    assert_says(reasons, &["`id` has a fraction", "out of range"]);
+}
+
+#[test]
+fn a_column_added_while_the_job_runs_gets_every_value() {
+    each([NewFields::Ignore, NewFields::Reject], |rule| {
+        let rig = Rig::after(r#"CREATE TABLE orders ("shopId" NUMBER)"#);
+        rig.send([r#"{"shopid":1}"#]);
+        let job = rig.start(rig.sink().new_fields(rule));
+        rig.lines.settle(&job);
+        rig.sql("ALTER TABLE orders ADD COLUMN tier VARCHAR");
+        rig.send([r#"{"shopId":2,"tier":"gold"}"#]);
+        rig.finish(job).unwrap();
+        let rows = rig.sql("SELECT * FROM orders ORDER BY 1");
+        assert_eq!(rows, [r#"{"shopId":1,"TIER":null}"#, r#"{"shopId":2,"TIER":"gold"}"#]);
+    });
+}
+
+const MISFIT: &str = r#"{"n": 999, "depth": ""}"#;
+
+fn depths(logs_errors: bool) -> Rig {
+    Rig::after(&format!(
+        "CREATE TABLE orders (n NUMBER, depth FLOAT) ERROR_LOGGING = {logs_errors}"
+    ))
+}
+
+#[test]
+fn skipped_rows_come_back_from_the_error_table_once_each() {
+    let rig = depths(true);
+    rig.service().configure(|settings| settings.partition_bytes = 1);
+    rig.service().inject(Fault::RowsErrors, When::Always);
+    for run in 1..=2 {
+        rig.send(numbered(run * 100 - 100..run * 100));
+        rig.produce("orders", &[MISFIT, MISFIT]);
+        assert_eq!(rig.run(rig.sink()), (run * 100, run * 2));
+    }
+    rig.assert_numbers(0..200);
+    let letters = rig.letters();
+    assert!(
+        letters.len() == 4
+            && letters.iter().all(|letter| letter.value == MISFIT && !letter.is_batch)
+    );
+    assert_eq!(letters[0].position.as_deref(), Some("topic orders partition 3 offset 40"));
+    assert_says(&letters[0].reason, &["column DEPTH"]);
+}
+
+#[test]
+fn without_an_error_table_the_whole_batch_is_kept_and_the_count_is_exact() {
+    let rig = depths(false);
+    rig.send([MISFIT, r#"{"n":0}"#, MISFIT]);
+    assert_eq!(rig.run(rig.sink()), (1, 2));
+    let [letter] = &rig.letters()[..] else { panic!("one letter was due") };
+    assert!(letter.is_batch);
+    assert_eq!(letter.value, format!("{MISFIT}\n{{\"n\":0}}\n{MISFIT}\n"));
+    assert_says(&letter.reason, &["not replayable", "ORDERS SET ERROR_LOGGING = TRUE"]);
+}
+
+#[test]
+fn skipped_rows_are_counted_once_when_the_job_dies_between_a_commit_and_its_checkpoint() {
+    each([true, false], |logs_errors| {
+        let mut rig = depths(logs_errors);
+        rig.config.workers = 1;
+        rig.send([MISFIT, r#"{"n":0}"#]);
+        rig.run(rig.sink());
+        rig.send([MISFIT, r#"{"n":1}"#]);
+        rig.service().inject(Fault::ApplyThenFail(Call::Append, 400), When::Next(1));
+        rig.failure(rig.sink());
+        rig.service().commit_now();
+        assert_eq!(rig.run(rig.sink()), (2, 2));
+        rig.assert_numbers(0..2);
+        assert_eq!(rig.letters().len(), 2);
+    });
+}
