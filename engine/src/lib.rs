@@ -42,9 +42,9 @@ pub use steps::par_do::{BundleContext, Context, DoFn};
 pub use steps::partition::{Either, OneOfThree};
 pub use steps::side_input::{SideInputs, View};
 pub use steps::stateful::{
-    BagState, CombiningState, DROPPED_TIMERS, MapState, MultimapState, OrderedListState, SetState,
-    State, StateReader, StateWriter, StatefulContext, StatefulDoFn, TimeDomain, Timer, TimerSetter,
-    ValueState,
+    BagState, Blank, CombiningState, DROPPED_TIMERS, MapState, MultimapState, OrderedListState,
+    SetState, State, StateReader, StateWriter, StatefulContext, StatefulDoFn, TimeDomain, Timer,
+    TimerSetter, ValueState,
 };
 pub use windowing::trigger::{
     AfterAll, AfterAny, AfterCount, AfterDelay, AfterEach, AfterProcessingTime,

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{State, StateReader, StateWriter};
+use super::{Blank, State, StateReader, StateWriter};
 use crate::{Cause, CombineFn, Data};
 
 /// One value, or none. A checkpoint holds it whole whenever it may have changed.
@@ -12,8 +12,8 @@ pub struct ValueState<T> {
     is_stored: bool,
 }
 
-impl<T> Default for ValueState<T> {
-    fn default() -> Self {
+impl<T> Blank for ValueState<T> {
+    fn blank() -> Self {
         Self { value: None, is_changed: false, is_stored: false }
     }
 }
@@ -89,8 +89,8 @@ pub struct BagState<T> {
     is_stored: bool,
 }
 
-impl<T> Default for BagState<T> {
-    fn default() -> Self {
+impl<T> Blank for BagState<T> {
+    fn blank() -> Self {
         Self { values: Vec::new(), saved: 0, is_stored: false }
     }
 }
@@ -151,9 +151,9 @@ pub struct CombiningState<C: CombineFn<V>, V> {
     values: PhantomData<fn(V)>,
 }
 
-impl<C: CombineFn<V>, V> Default for CombiningState<C, V> {
-    fn default() -> Self {
-        Self { accumulator: ValueState::default(), values: PhantomData }
+impl<C: CombineFn<V>, V> Blank for CombiningState<C, V> {
+    fn blank() -> Self {
+        Self { accumulator: ValueState::blank(), values: PhantomData }
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::{Bound, Range, RangeBounds};
 
-use super::{BagState, State, StateReader, StateWriter, ValueState};
+use super::{BagState, Blank, State, StateReader, StateWriter, ValueState};
 use crate::{Cause, Data, Timestamp};
 
 /// Cells by key. Each is stored as one entry, and none is empty.
@@ -18,15 +18,20 @@ struct Entries<K, C> {
     removed: Vec<K>,
 }
 
-#[derive(Default)]
 struct Tracked<C> {
     cell: C,
     is_changed: bool,
     is_stored: bool,
 }
 
-impl<K, C> Default for Entries<K, C> {
+impl<C: Blank> Default for Tracked<C> {
     fn default() -> Self {
+        Self { cell: C::blank(), is_changed: false, is_stored: false }
+    }
+}
+
+impl<K, C> Blank for Entries<K, C> {
+    fn blank() -> Self {
         Self { cells: BTreeMap::new(), changed: Some(Vec::new()), removed: Vec::new() }
     }
 }
@@ -110,9 +115,9 @@ impl<K: Data + Ord, C: State> State for Entries<K, C> {
 /// Makes a wrapper of another state a state itself.
 macro_rules! wrapper {
     ($name:ident<$($parameter:ident: $first:ident $(+ $more:ident)?),+>) => {
-        impl<$($parameter),+> Default for $name<$($parameter),+> {
-            fn default() -> Self {
-                Self(Default::default())
+        impl<$($parameter),+> Blank for $name<$($parameter),+> {
+            fn blank() -> Self {
+                Self(Blank::blank())
             }
         }
 

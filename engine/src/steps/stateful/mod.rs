@@ -26,7 +26,7 @@ pub use context::StatefulContext;
 use humantime::format_duration;
 use operator::Stateful;
 pub use setter::TimerSetter;
-pub use state::{State, StateReader, StateWriter};
+pub use state::{Blank, State, StateReader, StateWriter};
 pub use timers::{TimeDomain, Timer};
 
 use crate::exec::assembly::Assembly;

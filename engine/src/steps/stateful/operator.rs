@@ -154,7 +154,7 @@ impl<K: Key, V: Data, F: StatefulDoFn<K, V>> Stateful<K, V, F> {
             let (entry, moment) = (self.slots.at(place as usize), labels.moment(tag));
             if self.runner.sorts {
                 let pane = Some(moment.pane).filter(|pane| *pane != Pane::UNKNOWN);
-                entry.value.waiting.get_or_insert_default().add(tag.timestamp, (value, pane));
+                entry.value.waiting_room().add(tag.timestamp, (value, pane));
             } else {
                 self.runner.process(&entry.key.0, &mut entry.value, value, moment, tag.record)?;
             }

@@ -2,7 +2,7 @@
 
 use super::state::OTHER_KIND;
 use super::timers::Timers;
-use super::{OrderedListState, State, StateReader, StateWriter};
+use super::{Blank, OrderedListState, State, StateReader, StateWriter};
 use crate::{Cause, Data, Pane, Timestamp};
 
 /// The part of a stored path that follows the key and the window.
@@ -28,14 +28,19 @@ pub(super) struct Slot<S, V> {
     pub overtime: u8,
 }
 
-impl<S: Default, V> Default for Slot<S, V> {
+impl<S: Blank, V> Default for Slot<S, V> {
     fn default() -> Self {
-        let (state, timers, waiting, hold, is_live, overtime) = Default::default();
+        let state = S::blank();
+        let (timers, waiting, hold, is_live, overtime) = Default::default();
         Self { state, timers, waiting, wakes_after: [Timestamp::MAX; 2], hold, is_live, overtime }
     }
 }
 
 impl<S: State, V: Data> Slot<S, V> {
+    pub fn waiting_room(&mut self) -> &mut Waiting<V> {
+        self.waiting.get_or_insert_with(|| Box::new(Blank::blank()))
+    }
+
     #[inline]
     pub fn first_waiting(&self) -> Option<Timestamp> {
         Some(self.waiting.as_ref()?.first()?.0)
@@ -61,7 +66,7 @@ impl<S: State, V: Data> Slot<S, V> {
             STATE => self.state.restore(entry),
             UNTAGGED_TIMERS => self.timers.restore_untagged(entry),
             TAGGED_TIMERS => self.timers.restore_tagged(entry),
-            WAITING => self.waiting.get_or_insert_default().restore(entry),
+            WAITING => self.waiting_room().restore(entry),
             _ => Err(OTHER_KIND.into()),
         }
     }

@@ -14,9 +14,9 @@ use crate::{Cause, codec};
 /// What a [`StatefulDoFn`](crate::StatefulDoFn) remembers for one key and window: a cell such as
 /// [`ValueState`](crate::ValueState), a [`state!`](crate::state) struct of cells, or `()`.
 ///
-/// Empty a cell with [`clear`](Self::clear). Never assign to it or swap it, since it carries the
-/// record of what is stored.
-pub trait State: Default + 'static {
+/// Empty a cell with [`clear`](Self::clear). A cell carries the record of what is stored, so it
+/// has no constructor with which it could be replaced, and two must not be swapped.
+pub trait State: Blank + 'static {
     /// Whether it holds nothing.
     fn is_empty(&self) -> bool;
 
@@ -32,6 +32,17 @@ pub trait State: Default + 'static {
     fn restore(&mut self, entry: StateReader<'_>) -> Result<(), Cause>;
 }
 
+/// Makes empty state. It is not `Default`, so that `mem::take` and assignment, which would leave
+/// old entries in the store, do not compile.
+#[doc(hidden)]
+pub trait Blank {
+    fn blank() -> Self;
+}
+
+impl Blank for () {
+    fn blank() {}
+}
+
 /// Declares a struct of named cells that is itself a [`State`].
 ///
 /// Cells are stored by field name, so a later build may add or reorder fields.
@@ -45,7 +56,13 @@ pub trait State: Default + 'static {
 ///         coupon: ValueState<String>,
 ///     }
 /// }
-/// assert!(Visit::default().is_empty());
+/// ```
+///
+/// ```compile_fail
+/// # use tidemill_engine::*;
+/// fn forget(coupon: &mut ValueState<String>) {
+///     std::mem::take(coupon);
+/// }
 /// ```
 #[macro_export]
 macro_rules! state {
@@ -60,11 +77,11 @@ macro_rules! state {
             $($(#[$field_attribute])* $field_visibility $field: $cell),+
         }
 
-        impl $(<$($parameter $(: $bound)?),+>)? ::std::default::Default
+        impl $(<$($parameter $(: $bound)?),+>)? $crate::Blank
             for $name $(<$($parameter),+>)?
         {
-            fn default() -> Self {
-                Self { $($field: ::std::default::Default::default()),+ }
+            fn blank() -> Self {
+                Self { $($field: $crate::Blank::blank()),+ }
             }
         }
 

@@ -9,7 +9,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{MapState, State, StateReader, StateWriter};
+use super::{Blank, MapState, State, StateReader, StateWriter};
 use crate::exec::holds::Holds;
 use crate::{Cause, Timestamp};
 
@@ -101,10 +101,15 @@ pub(super) struct Timers {
     is_stored: bool,
 }
 
-#[derive(Default)]
 struct Tagged {
     by_name: MapState<Name, Setting>,
     by_time: BTreeSet<(Setting, Name)>,
+}
+
+impl Default for Tagged {
+    fn default() -> Self {
+        Self { by_name: MapState::blank(), by_time: BTreeSet::new() }
+    }
 }
 
 impl Tagged {
