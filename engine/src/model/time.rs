@@ -5,7 +5,7 @@ use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::Duration;
 
-use chrono::{DateTime, Datelike, FixedOffset, SecondsFormat, Utc};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, Timelike, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// An instant, in milliseconds since 1970 UTC.
@@ -80,12 +80,29 @@ impl<Zone: chrono::TimeZone> From<DateTime<Zone>> for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match DateTime::from_timestamp_millis(self.0) {
-            Some(time) if (0..=9999).contains(&time.year()) => {
-                f.write_str(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
+        let civil = DateTime::from_timestamp_millis(self.0).map(|time| time.naive_utc());
+        let Some(civil) = civil.filter(|civil| (0..=9999).contains(&civil.year())) else {
+            return write!(f, "{}ms", self.0);
+        };
+        // By hand, as `chrono` takes several times as long and a row of totals has two times.
+        let mut text = *b"0000-00-00T00:00:00.000Z";
+        let millis = civil.nanosecond() / 1_000_000;
+        let date =
+            [(0..4, civil.year().unsigned_abs()), (5..7, civil.month()), (8..10, civil.day())];
+        let time = [
+            (11..13, civil.hour()),
+            (14..16, civil.minute()),
+            (17..19, civil.second()),
+            (20..23, millis),
+        ];
+        for (digits, mut number) in date.into_iter().chain(time) {
+            for digit in text[digits].iter_mut().rev() {
+                (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
             }
-            _ => write!(f, "{}ms", self.0),
         }
+        let length = if millis == 0 { 20 } else { text.len() };
+        text[length - 1] = b'Z';
+        f.write_str(str::from_utf8(&text[..length]).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -105,17 +122,50 @@ impl FromStr for Timestamp {
 
     #[inline]
     fn from_str(text: &str) -> Result<Self, BadTimestamp> {
-        match DateTime::parse_from_rfc3339(text) {
-            Ok(time) => Ok(time.into()),
-            Err(_) => parse_relaxed(text),
-        }
+        parse_usual(text.as_bytes()).map_or_else(|| parse_relaxed(text), Ok)
     }
 }
 
-#[cold]
+/// The form that nearly every program writes, `2023-10-25T12:00:00Z` with any fraction. Reading
+/// it with `chrono` alone takes a tenth of a whole job's time.
+#[inline]
+fn parse_usual(text: &[u8]) -> Option<Timestamp> {
+    let (head, tail) = text.split_first_chunk::<19>()?;
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |sum, digit| {
+            digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0'))
+        })
+    };
+    let millis = match tail {
+        [b'Z'] => 0,
+        [b'.', a, b, c, finer @ .., b'Z'] if finer.iter().all(u8::is_ascii_digit) => {
+            number(&[*a, *b, *c])?
+        }
+        _ => return None,
+    };
+    if [head[4], head[7], head[10], head[13], head[16]] != *b"--T::" {
+        return None;
+    }
+    let date = NaiveDate::from_ymd_opt(
+        number(&head[..4])? as i32,
+        number(&head[5..7])?,
+        number(&head[8..10])?,
+    )?;
+    let time = date.and_hms_milli_opt(
+        number(&head[11..13])?,
+        number(&head[14..16])?,
+        number(&head[17..])?,
+        millis,
+    )?;
+    Some(Timestamp(time.and_utc().timestamp_millis()))
+}
+
+#[inline(never)]
 fn parse_relaxed(text: &str) -> Result<Timestamp, BadTimestamp> {
     let counted = || Some(Timestamp::from_millis(text.strip_suffix("ms")?.parse().ok()?));
-    let written = text.parse::<DateTime<FixedOffset>>().or_else(|_| format!("{text}:00").parse());
+    let written = DateTime::parse_from_rfc3339(text)
+        .or_else(|_| text.parse::<DateTime<FixedOffset>>())
+        .or_else(|_| format!("{text}:00").parse());
     let parsed = written.ok().map(Timestamp::from).or_else(counted);
     parsed.ok_or_else(|| BadTimestamp(text.chars().take(80).collect()))
 }
@@ -185,6 +235,10 @@ pub const fn days(count: u64) -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use chrono::SecondsFormat;
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
 
     #[test]
@@ -198,6 +252,33 @@ mod tests {
             "1930367167250ms",
         ] {
             assert_eq!(text.parse::<Timestamp>().unwrap().millis(), 1_930_367_167_250, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_usual_form_is_read_and_written_as_chrono_does() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..20_000 {
+            let nanos = random.random_range(0..1_000_000_000) * random.random_range(0..2);
+            let time = DateTime::from_timestamp(
+                random.random_range(-60_000_000_000..250_000_000_000),
+                nanos,
+            )
+            .unwrap();
+            let cut = DateTime::from_timestamp_millis(time.timestamp_millis()).unwrap();
+            assert_eq!(
+                Timestamp::from(time).to_string(),
+                cut.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+            );
+
+            let mut text = time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into_bytes();
+            assert_eq!(parse_usual(&text), Some(time.into()));
+            let place = random.random_range(0..text.len());
+            text[place] = random.random_range(b'+'..=b'Z');
+            let expected = DateTime::parse_from_rfc3339(str::from_utf8(&text).unwrap()).ok();
+            assert!(
+                parse_usual(&text).is_none_or(|read| Some(read) == expected.map(Timestamp::from))
+            );
         }
     }
 

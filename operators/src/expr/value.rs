@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::io::Write;
 
-use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, Timelike};
+use chrono::{DateTime, FixedOffset, NaiveDate};
 use jiter::Jiter;
 use tidemill_engine::Timestamp;
 
@@ -244,7 +244,7 @@ impl<'a> Value<'a> {
         let written = match self {
             Self::Number(Number::Small { units, scale: 0 }) => serde_json::to_writer(out, units),
             Self::Text(text) => serde_json::to_writer(out, text),
-            Self::Time(time) => write_time(*time, out).map_err(serde_json::Error::io),
+            Self::Time(time) => write!(out, "\"{time}\"").map_err(serde_json::Error::io),
             Self::Date(date) => serde_json::to_writer(out, date),
             Self::Bool(flag) => serde_json::to_writer(out, flag),
             Self::Null | Self::Absent(_) => serde_json::to_writer(out, &()),
@@ -260,33 +260,6 @@ impl Type {
     pub fn shared_with(self, other: Self) -> Self {
         let by_rank = [Self::Time, Self::Date, Self::Bool, Self::Number, Self::Text];
         by_rank.into_iter().find(|kind| *kind == self || *kind == other).unwrap_or(Self::Any)
-    }
-}
-
-/// Writes what a timestamp displays, in quotes. That takes several times as long, and a row of
-/// session totals has two.
-fn write_time(time: Timestamp, out: &mut impl Write) -> std::io::Result<()> {
-    let civil = DateTime::from_timestamp_millis(time.millis()).map(|time| time.naive_utc());
-    let Some(civil) = civil.filter(|civil| (0..=9999).contains(&civil.year())) else {
-        return write!(out, "\"{time}\"");
-    };
-    let mut text = *b"\"0000-00-00T00:00:00.000Z\"";
-    let mut put = |digits: std::ops::Range<usize>, mut number: u32| {
-        for digit in text[digits].iter_mut().rev() {
-            (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
-        }
-    };
-    let millis = civil.nanosecond() / 1_000_000;
-    put(1..5, civil.year().unsigned_abs());
-    put(6..8, civil.month());
-    put(9..11, civil.day());
-    put(12..14, civil.hour());
-    put(15..17, civil.minute());
-    put(18..20, civil.second());
-    put(21..24, millis);
-    match millis {
-        0 => out.write_all(&text[..20]).and_then(|()| out.write_all(b"Z\"")),
-        _ => out.write_all(&text),
     }
 }
 
