@@ -219,9 +219,14 @@ impl<'a> Assembly<'a> {
         self.stored_watermarks().get(input).copied().unwrap_or(Timestamp::MIN)
     }
 
+    /// Whether a stateful step lies anywhere downstream of this one.
+    pub fn feeds_state(&self) -> bool {
+        self.blueprint.graph.feeds_state(self.current)
+    }
+
     /// The watermark that this step makes from the splits of its source.
     pub fn agreement(&self) -> Agreement {
-        let is_stored = self.blueprint.graph.feeds_state(self.current);
+        let is_stored = self.feeds_state();
         Agreement::new(self.step(), self.board.clone(), is_stored.then(|| self.stored_watermarks()))
     }
 

@@ -28,6 +28,11 @@ pub(crate) fn owned(worker: usize, workers: usize) -> Range<KeyGroup> {
     first(worker)..first(worker + 1)
 }
 
+#[inline]
+fn group_of(encoded_key: &[u8]) -> KeyGroup {
+    (xxh3_64(encoded_key) % u64::from(KEY_GROUPS)) as KeyGroup
+}
+
 /// Encodes keys into one reused buffer.
 #[derive(Default)]
 pub(crate) struct KeyEncoder(Vec<u8>);
@@ -37,7 +42,30 @@ impl KeyEncoder {
     pub fn encode<K: Serialize>(&mut self, key: &K) -> Result<(KeyGroup, &[u8]), CodecError> {
         self.0.clear();
         codec::encode_into(&mut self.0, key)?;
-        Ok(((xxh3_64(&self.0) % u64::from(KEY_GROUPS)) as KeyGroup, &self.0))
+        Ok((group_of(&self.0), &self.0))
+    }
+
+    /// The owners of many keys. They are all encoded first, because hashing bytes that have only
+    /// just been written stalls the processor.
+    fn owners<K: Serialize, V>(
+        &mut self,
+        elements: &[(K, V)],
+        workers: usize,
+    ) -> Result<Vec<usize>, CodecError> {
+        let mut owners = vec![0; elements.len()];
+        if workers > 1 {
+            self.0.clear();
+            for ((key, _), end) in elements.iter().zip(&mut owners) {
+                codec::encode_into(&mut self.0, key)?;
+                *end = self.0.len();
+            }
+            let mut start = 0;
+            for end in &mut owners {
+                let key = &self.0[std::mem::replace(&mut start, *end)..*end];
+                *end = owner(group_of(key), workers);
+            }
+        }
+        Ok(owners)
     }
 }
 
@@ -69,22 +97,25 @@ impl Router {
     /// goes in pieces, small enough for the allocator to reuse.
     pub fn send<K: Serialize, V, C: Serialize + Send + 'static>(
         &mut self,
-        entries: impl Iterator<Item = (K, V)>,
+        mut entries: impl Iterator<Item = (K, V)>,
         wrap: impl Fn(Vec<(K, V)>) -> C,
     ) -> Result<(), CodecError> {
-        let expected = BATCH_SIZE.min(self.share_of(entries.size_hint().0));
-        let mut shares: Vec<Vec<(K, V)>> =
-            (0..self.outbox.workers).map(|_| Vec::with_capacity(expected)).collect();
-        for entry in entries {
-            let to = self.owner(&entry.0)?;
-            if shares[to].len() == BATCH_SIZE {
-                let full = std::mem::replace(&mut shares[to], Vec::with_capacity(expected));
-                self.outbox.send(to, wrap(full))?;
+        loop {
+            let piece: Vec<(K, V)> =
+                entries.by_ref().take(BATCH_SIZE * self.outbox.workers).collect();
+            if piece.is_empty() {
+                return Ok(());
             }
-            shares[to].push(entry);
+            let expected = self.share_of(piece.len());
+            let mut shares: Vec<Vec<(K, V)>> =
+                (0..self.outbox.workers).map(|_| Vec::with_capacity(expected)).collect();
+            for (to, entry) in self.keys.owners(&piece, self.outbox.workers)?.into_iter().zip(piece)
+            {
+                shares[to].push(entry);
+            }
+            let mut shares = shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty());
+            shares.try_for_each(|(to, share)| self.outbox.send(to, wrap(share)))?;
         }
-        let mut rest = shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty());
-        rest.try_for_each(|(to, share)| self.outbox.send(to, wrap(share)))
     }
 
     /// Sends each element to the owner of its key. A key's elements stay together, as one bundle.
@@ -99,8 +130,9 @@ impl Router {
         let expected = self.share_of(values.len());
         let mut shares: Vec<Batch<(K, V)>> =
             (0..self.outbox.workers).map(|_| labels.empty_batch(expected)).collect();
-        for (element, tag) in values.into_iter().zip(labels.tags) {
-            shares[self.owner(&element.0)?].push_tagged(element, tag);
+        let owners = self.keys.owners(&values, self.outbox.workers)?;
+        for ((element, tag), to) in values.into_iter().zip(labels.tags).zip(owners) {
+            shares[to].push_tagged(element, tag);
         }
         let mut shares = shares.into_iter().enumerate().filter(|(_, batch)| batch.len() > 0);
         shares.try_for_each(|(to, batch)| {
@@ -110,14 +142,6 @@ impl Router {
 
     fn share_of(&self, items: usize) -> usize {
         items.min(items * 5 / 4 / self.outbox.workers)
-    }
-
-    #[inline]
-    fn owner<K: Serialize>(&mut self, key: &K) -> Result<usize, CodecError> {
-        match self.outbox.workers {
-            1 => Ok(0),
-            workers => Ok(owner(self.keys.encode(key)?.0, workers)),
-        }
     }
 }
 

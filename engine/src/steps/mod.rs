@@ -1,5 +1,6 @@
 //! The kinds of step. Each file adds its methods to `PCollection`, and holds what a worker runs.
 
+mod abreast;
 mod element_wise;
 pub(crate) mod event_time;
 mod flatten;

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt, TryFutureExt};
 
+use super::abreast::{Abreast, Parts};
 use super::splits::Roster;
 use super::spread;
 use crate::checkpoint::{Changes, StoredTables};
@@ -57,12 +58,18 @@ pub(crate) trait Feed {
 pub(crate) struct SourceStep<S> {
     source: Arc<S>,
     roster: Arc<Roster>,
+    parts: Parts,
     is_spread: bool,
 }
 
 impl<S> SourceStep<S> {
     pub fn new(source: S) -> Self {
-        Self { source: Arc::new(source), roster: Arc::new(Roster::new(0)), is_spread: false }
+        Self {
+            source: Arc::new(source),
+            roster: Arc::new(Roster::new(0)),
+            parts: Parts::default(),
+            is_spread: false,
+        }
     }
 }
 
@@ -79,6 +86,7 @@ impl<S: Source> AnySource for SourceStep<S> {
     async fn open(&mut self, job: &JobContext) -> Result<(), Cause> {
         let source = Arc::get_mut(&mut self.source).expect("no worker runs yet");
         self.roster = Arc::new(Roster::new(job.workers));
+        self.parts = (0..job.workers).map(|_| Default::default()).collect();
         self.roster.add(source.open(job).await?);
         self.is_spread = !source.keeps_order() && self.roster.len() < job.workers;
         Ok(())
@@ -120,7 +128,10 @@ impl<S: Source> AnySource for SourceStep<S> {
 
         let positions = assembly.blueprint.manifest.positions.get(&*tally.step);
         let discovers = self.discover_every().is_some();
+        let keeps_abreast =
+            self.source.is_bounded() && assembly.feeds_state() && !assembly.blueprint.is_stepped;
         let mut readers = Readers {
+            abreast: keeps_abreast.then(|| Abreast::new(self.parts.clone(), assembly.worker)),
             source: self.source.clone(),
             roster: self.roster.clone(),
             known: 0,
@@ -172,6 +183,7 @@ type Turn = Reverse<(Timestamp, Timestamp, u64, usize)>;
 struct Readers<T> {
     source: Arc<dyn Source<Item = T>>,
     roster: Arc<Roster>,
+    abreast: Option<Abreast>,
     /// How much of the roster this worker has looked through.
     known: usize,
     /// What the checkpoint holds for splits that were not in the roster at the start.
@@ -285,6 +297,9 @@ impl<T: Data> Readers<T> {
 impl<T: Data> Feed for Readers<T> {
     fn read(&mut self) -> Result<Option<usize>> {
         self.adopt_discovered()?;
+        if self.abreast.as_ref().is_some_and(Abreast::is_ahead) {
+            return Ok(None);
+        }
         if self.queue.is_empty() {
             self.enqueue_all();
         }
@@ -311,9 +326,12 @@ impl<T: Data> Feed for Readers<T> {
             let mut progress = split.reader.progress();
             progress.idle |= split.has_ended;
             split.watermark = progress.watermark;
-            gauges.backlog_bytes += progress.backlog_bytes.unwrap_or(0);
             report.splits.push((split.id, progress));
         }
+        let unread = report.splits.iter().filter(|(_, progress)| !progress.idle);
+        let backlog = unread.filter_map(|(_, progress)| progress.backlog_bytes).sum();
+        self.abreast.iter_mut().for_each(|abreast| abreast.report(backlog));
+        gauges.backlog_bytes += backlog;
         gauges.read += self.records_read;
         gauges.read_bytes += self.bytes_read;
         report.ended = self.may_end && report.splits.is_empty();

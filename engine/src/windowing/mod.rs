@@ -81,7 +81,7 @@ pub enum Layout {
     Sliding(Sliding),
     /// A grouping merges them, as [`WindowFn::merge`] says.
     Merging,
-    /// The same, and only windows that overlap ever merge.
+    /// They merge exactly where they overlap, as [`WindowFn::merge`] does by default.
     MergingOverlaps,
 }
 

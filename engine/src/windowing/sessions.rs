@@ -23,6 +23,7 @@ impl Sessions {
 }
 
 impl WindowFn for Sessions {
+    #[inline]
     fn assign(&self, timestamp: Timestamp, windows: &mut Vec<Window>) {
         let start = timestamp.min(Window::GLOBAL.max_timestamp());
         windows.push(Window::new(start, start + self.gap));

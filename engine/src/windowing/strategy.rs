@@ -173,6 +173,12 @@ impl WindowingStrategy {
         self.trigger.clone().unwrap_or_default()
     }
 
+    /// Whether an open window's panes are the same however its elements arrive.
+    pub(crate) fn is_blind_to_bundles(&self) -> bool {
+        self.root_trigger().waits_for_watermark()
+            && self.timestamps() == TimestampCombiner::EndOfWindow
+    }
+
     pub(crate) fn accumulates(&self) -> bool {
         self.accumulates.unwrap_or(false)
     }

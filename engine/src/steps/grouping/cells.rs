@@ -1,5 +1,6 @@
 //! One key's windows, in the order in which the watermark passes them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
@@ -79,6 +80,12 @@ impl<B> Cells<B> {
 
     #[inline]
     fn find(&self, window: Window) -> Result<usize, usize> {
+        // Most elements are for the newest window, which is the one that has been warmed.
+        match self.list.last().map(|newest| order(newest.state.window).cmp(&order(window))) {
+            Some(Ordering::Equal) => return Ok(self.list.len() - 1),
+            Some(Ordering::Less) | None => return Err(self.list.len()),
+            Some(Ordering::Greater) => {}
+        }
         self.list.binary_search_by_key(&order(window), |cell| order(cell.state.window))
     }
 
@@ -106,7 +113,9 @@ impl<B> Cells<B> {
         }
         let place = self.find(window).unwrap_or_else(|place| {
             // A vector would start with room for four.
-            self.list.reserve_exact(1);
+            if self.list.len() == self.list.capacity() {
+                self.list.reserve_exact(1 + self.list.len() / 2);
+            }
             self.list.insert(place, make());
             place
         });
@@ -124,6 +133,12 @@ impl<B> Cells<B> {
     #[inline]
     pub fn first(&self) -> Option<&Cell<B>> {
         self.list.first().or_else(|| self.tree.values().next())
+    }
+
+    /// The cells, while they are few. The caller must leave them in order.
+    #[inline]
+    pub fn listed(&mut self) -> Option<&mut [Cell<B>]> {
+        self.tree.is_empty().then_some(&mut self.list)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Cell<B>> {

@@ -6,13 +6,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::marker::PhantomData;
 
 use super::cells::Cell;
 use super::keyed::{KeyState, Runner};
 use super::merging::Merger;
 use super::panes::{Rules, StoredWindow};
+use super::wakes::Wakes;
 use super::{Contribution, MISSED_CLOSED_WINDOWS, MISSED_EXPIRED_WINDOWS, Reducer};
 use crate::checkpoint::{Changes, StoredEntry};
 use crate::connector::JobContext;
@@ -43,8 +43,10 @@ pub(super) struct General<K, V, R: Reducer<V>> {
     runner: Runner<K, V, R>,
     /// Whether elements come without their windows.
     assigns: bool,
+    /// Whether nothing fires or is stamped by how elements ahead of the watermark are bundled.
+    is_blind: bool,
     /// Each names a key by its place. Entries that have been overtaken are skipped when due.
-    wakes: BinaryHeap<Reverse<(Timestamp, u32)>>,
+    wakes: Wakes,
     alarms: BinaryHeap<Reverse<(i64, u32, Window)>>,
     /// The places of the keys that have changed since the last checkpoint. Each is marked.
     changed: Vec<u32>,
@@ -84,7 +86,7 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
             rules,
             reducer,
             windows: strategy.windows(),
-            merger: strategy.merges().then(Merger::default),
+            merger: strategy.merges().then(|| Merger::new(strategy)),
             tracks_holds: !strategy.lateness().is_zero()
                 || strategy.timestamps() != TimestampCombiner::EndOfWindow,
             holds: Holds::default(),
@@ -99,6 +101,7 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
             hasher,
             runner,
             assigns,
+            is_blind: assigns && strategy.is_blind_to_bundles() && strategy.lateness().is_zero(),
             wakes,
             alarms,
             changed,
@@ -142,12 +145,12 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
     }
 
     fn schedule_all(&mut self) {
-        self.wakes.clear();
+        self.wakes = Wakes::default();
         self.alarms.clear();
         for place in 0..self.keys.len() {
             let key = &mut self.keys.at(place).value;
             key.wakes_after = self.runner.next_due(key);
-            self.wakes.push(Reverse((key.wakes_after, place as u32)));
+            self.wakes.push(key.wakes_after, place as u32);
             for state in key.cells.iter().map(|cell| &cell.state) {
                 self.alarms.extend(
                     state
@@ -170,7 +173,7 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
         let due = self.runner.next_due(&entry.value);
         if due < entry.value.wakes_after {
             entry.value.wakes_after = due;
-            self.wakes.push(Reverse((due, place)));
+            self.wakes.push(due, place);
         }
         self.emptied += usize::from(entry.value.cells.is_empty());
         for (alarm, window) in self.runner.new_alarms.drain(..) {
@@ -186,10 +189,7 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
 
     /// Wakes the keys that are due, now that the watermark has risen from `before`.
     fn wake_keys(&mut self, before: Timestamp) -> Result<()> {
-        let (watermark, mut due) = (self.runner.rules.input_watermark, Vec::new());
-        while let Some(next) = self.wakes.peek_mut().filter(|next| next.0.0 < watermark) {
-            due.push(PeekMut::pop(next).0);
-        }
+        let due = self.wakes.take_due(self.runner.rules.input_watermark);
         for run in due.chunks(WARM_KEYS) {
             self.warm(run.iter().map(|(_, place)| *place));
             for (time, place) in run {
@@ -232,7 +232,11 @@ impl<K: Key, V: Data, R: Reducer<V>> General<K, V, R> {
             .zip(0u32..)
             .map(|(place, index)| u64::from(place) << 32 | u64::from(index))
             .collect();
-        order.sort_unstable();
+        // A key's elements are brought together only if a trigger could tell that they were not.
+        let watermark = self.runner.rules.input_watermark;
+        if !(self.is_blind && labels.tags.iter().all(|tag| tag.timestamp >= watermark)) {
+            order.sort_unstable();
+        }
         let mut bundle = Bundle::default();
         let place_of = |packed: &u64| (packed >> 32) as u32;
         let bundles: Vec<&[u64]> = order.chunk_by(|a, b| place_of(a) == place_of(b)).collect();
@@ -370,7 +374,9 @@ impl<K: Key, V: Data, R: Reducer<V>> Operator for General<K, V, R> {
         rules.processing = self.job.now();
         rules.synchronized = rules.processing;
         rules.is_draining = self.job.is_cut_short(watermark);
-        self.wake_keys(before)?;
+        if watermark > before {
+            self.wake_keys(before)?;
+        }
         let now = self.runner.rules.processing.millis();
         let mut due = Vec::new();
         while let Some(Reverse((_, place, window))) =

@@ -4,11 +4,15 @@ use super::cells::{Cell, Cells};
 use super::panes::{Rules, WindowState};
 use super::reducer::Reducer;
 use crate::windowing::trigger::machine::TriggerState;
-use crate::{Layout, Merge, Timestamp, Window, WindowFn};
+use crate::{
+    Layout, Merge, Timestamp, TimestampCombiner, Trigger, Window, WindowFn, WindowingStrategy,
+};
 
 /// Merges windows. Its vectors are only scratch space.
 #[derive(Default)]
 pub(super) struct Merger {
+    /// Whether a session that the watermark has not reached has no state that a merge would change.
+    may_stretch: bool,
     candidates: Vec<Window>,
     merges: Vec<Merge>,
     sources: Vec<TriggerState>,
@@ -16,9 +20,30 @@ pub(super) struct Merger {
 }
 
 impl Merger {
+    pub fn new(strategy: &WindowingStrategy) -> Self {
+        let may_stretch = strategy.windows().layout() == Layout::MergingOverlaps
+            && strategy.root_trigger() == Trigger::default()
+            && strategy.timestamps() == TimestampCombiner::EndOfWindow;
+        Self { may_stretch, ..Self::default() }
+    }
+
     /// Merges the `arriving` windows with one another and with the key's live ones, and rewrites
     /// each to the window that it ends up in. `retire` is told of each cell that goes.
+    #[inline]
     pub fn merge<V, R: Reducer<V>>(
+        &mut self,
+        cells: &mut Cells<R::Buffer>,
+        arriving: &mut [(Window, u32)],
+        (windows, rules, reducer): (&dyn WindowFn, &Rules, &R),
+        retire: impl FnMut(Option<Timestamp>, Option<u64>),
+    ) {
+        if !(self.may_stretch && stretch(cells, arriving, rules.input_watermark)) {
+            self.merge_by_rule(cells, arriving, (windows, rules, reducer), retire);
+        }
+    }
+
+    #[inline(never)]
+    fn merge_by_rule<V, R: Reducer<V>>(
         &mut self,
         cells: &mut Cells<R::Buffer>,
         arriving: &mut [(Window, u32)],
@@ -92,4 +117,33 @@ impl Merger {
         self.candidates.sort_unstable();
         self.candidates.dedup();
     }
+}
+
+/// The usual case: a bundle's windows run together, and join at most one of the key's open
+/// sessions, which then only grows where it stands. Says whether it was so.
+#[inline]
+fn stretch<B>(cells: &mut Cells<B>, arriving: &mut [(Window, u32)], watermark: Timestamp) -> bool {
+    let join = |a: Window, b: Window| {
+        (a.start < b.end && b.start < a.end)
+            .then(|| Window { start: a.start.min(b.start), end: a.end.max(b.end) })
+    };
+    let Some(((first, _), rest)) = arriving.split_first() else { return true };
+    let joined = rest.iter().try_fold(*first, |span, (window, _)| join(span, *window));
+    let Some((mut span, listed)) = joined.filter(|span| span.end > watermark).zip(cells.listed())
+    else {
+        return false;
+    };
+    let later = listed.iter().rev().take_while(|cell| cell.state.window.end > span.start).count();
+    let place = listed.len() - later;
+    if let [cell, after @ ..] = &mut listed[place..] {
+        let is_alone = after.first().is_none_or(|next| next.state.window.start >= span.end);
+        if !is_alone || cell.state.window.end <= watermark {
+            return false;
+        }
+        if let Some(grown) = join(span, cell.state.window) {
+            (cell.state.window, span) = (grown, grown);
+        }
+    }
+    arriving.iter_mut().for_each(|(window, _)| *window = span);
+    true
 }

@@ -17,6 +17,7 @@ mod panes;
 mod reducer;
 mod sliding;
 mod tables;
+mod wakes;
 
 use std::sync::Arc;
 
@@ -30,9 +31,7 @@ use crate::exec::assembly::Assembly;
 use crate::exec::shipment::{ByKey, Shipment};
 use crate::model::time::as_millis;
 use crate::pipeline::graph::{Branch, Role};
-use crate::{
-    Cause, CombineFn, Data, Key, PCollection, Result, Timestamp, TimestampCombiner, Window,
-};
+use crate::{Cause, CombineFn, Data, Key, PCollection, Result, Timestamp, Window};
 
 /// The step metric that counts pairs of an element and a window that had expired.
 pub const MISSED_EXPIRED_WINDOWS: &str = "missed_expired_windows";
@@ -70,9 +69,7 @@ impl<K: Key, V: Data> PCollection<(K, V)> {
         combine: C,
     ) -> PCollection<(K, C::Output)> {
         let (strategy, assigns) = (self.traits.strategy.clone(), !self.traits.windows_are_assigned);
-        let is_blind = strategy.root_trigger().waits_for_watermark()
-            && strategy.timestamps() == TimestampCombiner::EndOfWindow;
-        let slicer = Slicer::of(&strategy, assigns).filter(|_| is_blind);
+        let slicer = Slicer::of(&strategy, assigns).filter(|_| strategy.is_blind_to_bundles());
         let fires_once = slicer.is_some() && strategy.lateness().is_zero();
         if let Err(problem) = combine.check() {
             self.refuse(name, problem);
