@@ -5,6 +5,7 @@ mod listing;
 mod reader;
 mod sink;
 mod source;
+mod spool;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -2,7 +2,7 @@
 //! renamed after it.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -13,10 +13,9 @@ use tidemill_engine::{Batch, Cause, Element, Rejection};
 use tokio::task::spawn_blocking;
 
 use super::listing::is_hidden;
+use super::spool::Spool;
 use super::{FileError, absolute, cannot};
 use crate::json::RowText;
-
-const BUFFER_BYTES: usize = 256 << 10;
 
 /// Writes each element as a line of JSON, to `*.jsonl` files in the folder at `path`.
 pub fn folder(path: impl AsRef<Path>) -> Folder {
@@ -94,8 +93,7 @@ impl<T: Element + Serialize> Sink<T> for Folder {
         let WriterContext { job, worker, epoch, .. } = context;
         Ok(Box::new(Writer {
             folder: self.path.clone(),
-            state_id: job.state_id.clone(),
-            generation: job.generation,
+            job: job.clone(),
             worker,
             epoch,
             file: None,
@@ -123,19 +121,20 @@ impl<T: Element + Serialize> Sink<T> for Folder {
 
 struct Writer {
     folder: PathBuf,
-    state_id: String,
-    generation: u64,
+    job: JobContext,
     worker: usize,
     epoch: Epoch,
     /// Made with the epoch's first bytes, so that an idle job writes no files.
-    file: Option<File>,
+    file: Option<Spool>,
     buffer: Vec<u8>,
     rows: u64,
 }
 
 impl Writer {
     fn name(&self) -> String {
-        let Self { state_id, epoch: Epoch(epoch), generation, worker, .. } = self;
+        let Self {
+            job: JobContext { state_id, generation, .. }, epoch: Epoch(epoch), worker, ..
+        } = self;
         format!("part-{state_id}-{epoch:010}-{generation}-{worker}.jsonl")
     }
 
@@ -143,12 +142,14 @@ impl Writer {
         if self.buffer.is_empty() {
             return Ok(());
         }
-        let path = hidden(&self.folder, &self.name());
         let file = match &mut self.file {
             Some(file) => file,
-            None => self.file.insert(File::create_new(&path).map_err(cannot("make", &path))?),
+            None => {
+                let path = hidden(&self.folder, &self.name());
+                self.file.insert(Spool::create(&path, &self.job).map_err(cannot("make", &path))?)
+            }
         };
-        file.write_all(&self.buffer).map_err(cannot("write", &path))?;
+        file.write(&self.buffer);
         self.buffer.clear();
         Ok(())
     }
@@ -167,24 +168,18 @@ impl<T: Element + Serialize> SinkWriter<T, String> for Writer {
                 }
             }
         }
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.flush()?;
-        }
-        Ok(())
+        Ok(self.flush()?)
     }
 
     fn prepare(&mut self, epoch: Epoch) -> BoxFuture<'static, Result<Prepared<String>, Cause>> {
-        let flushed = self.flush().map(|()| self.file.take());
+        let file = self.file.take();
         let (folder, name, rows) =
             (self.folder.clone(), self.name(), std::mem::take(&mut self.rows));
         self.epoch = epoch.next();
         Box::pin(async move {
-            let Some(file) = flushed? else { return Ok(Prepared::default()) };
-            let path = hidden(&folder, &name);
-            let sync = move || {
-                file.sync_all().map_err(cannot("sync", &path)).and_then(|()| sync_folder(&folder))
-            };
-            spawn_blocking(sync).await??;
+            let Some(file) = file else { return Ok(Prepared::default()) };
+            file.sync().await.map_err(cannot("write", &hidden(&folder, &name)))?;
+            spawn_blocking(move || sync_folder(&folder)).await??;
             Ok(Prepared { receipt: Some(name), rows, rejected: Vec::new() })
         })
     }

@@ -1,6 +1,7 @@
 //! JSON: parsing messages into values, and values as the rows that sinks store.
 
 mod parse;
+mod record;
 mod row;
 
 pub use parse::{BadJson, ParseJson, from_slice};

@@ -55,7 +55,10 @@ pub(crate) fn as_text(payload: &[u8]) -> Result<&str, BadJson> {
 #[inline]
 pub fn from_slice<T: DeserializeOwned>(payload: &[u8]) -> Result<T, BadJson> {
     let text = as_text(payload)?;
-    sonic_rs::from_str(text).or_else(|_| with_serde_json(text))
+    match sonic_rs::from_str(text) {
+        Ok(value) => Ok(value),
+        Err(_) => with_serde_json(text),
+    }
 }
 
 /// `serde_json` has the last word, so that types written for it, such as those with a

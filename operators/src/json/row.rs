@@ -1,6 +1,7 @@
 //! Any element as the JSON text of a row.
 
 use std::any::Any;
+use std::io;
 
 use bytes::Bytes;
 use jiter::{Jiter, Peek};
@@ -9,6 +10,7 @@ use tidemill_engine::Message;
 
 use super::BadJson;
 use super::parse::as_text;
+use super::record::{self, on_one_line};
 
 /// The text of a JSON object that is known to be valid. A sink stores it as it stands, so its
 /// numbers keep every digit.
@@ -88,21 +90,14 @@ impl<'a> RowText<'a> {
     #[inline]
     pub fn write<T: Serialize + 'static>(element: &T, out: &mut Vec<u8>) -> Result<(), BadJson> {
         let start = out.len();
-        match RowText::of(element) {
-            RowText::Payload(payload) => out.extend_from_slice(check_object(payload)?),
-            RowText::Checked(text) => out.extend_from_slice(text),
-            RowText::Value => serde_json::to_writer(&mut *out, element).map_err(|error| {
-                out.truncate(start);
-                BadJson::Unwritable(error.to_string())
-            })?,
-        }
-        // In valid JSON a line break can only be white space.
-        let row = &mut out[start..];
-        if memchr::memchr2(b'\n', b'\r', row).is_some() {
-            row.iter_mut()
-                .filter(|byte| matches!(byte, b'\n' | b'\r'))
-                .for_each(|byte| *byte = b' ');
-        }
-        Ok(())
+        let written = match RowText::of(element) {
+            RowText::Payload(payload) => on_one_line(check_object(payload)?, out),
+            RowText::Checked(text) => on_one_line(text, out),
+            RowText::Value => record::write(element, out).map_err(io::Error::from),
+        };
+        written.map_err(|error| {
+            out.truncate(start);
+            BadJson::Unwritable(error.to_string())
+        })
     }
 }
