@@ -1,6 +1,7 @@
 //! `tidemill demo`: a whole job against the sandbox, through the real connectors.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use tidemill::prelude::*;
 use tidemill::sandbox::{self, Sandbox};
@@ -13,6 +14,8 @@ pub enum Demo {
     /// Pub/Sub to BigQuery, with a filter and a malformed message
     #[default]
     Transactions,
+    /// Kafka to a Snowflake table that grows its own columns
+    Kafka,
 }
 
 const TOPIC: &str = "projects/my-project/topics/transacciones";
@@ -26,6 +29,13 @@ const TRANSACTIONS: [&str; 6] = [
     r#"{"id": "tx-1004", "monto": 0, "timestamp": "2023-10-25T12:00:03Z"}"#,
     r#"{"id": "tx-1005", "monto": 12.75, "timesta"#,
     r#"{"id": "tx-1006", "monto": 1200, "timestamp": "2023-10-25T12:00:05Z"}"#,
+];
+
+const ORDERS: [&str; 4] = [
+    r#"{"order_id": 12345, "customer_name": "John", "order_total": 100.00, "isPaid": true}"#,
+    r#"{"order_id": 12346, "customer_name": "Ana", "order_total": 59.90, "isPaid": false}"#,
+    r#"{"order_id": 12347, "customer_na"#,
+    r#"{"order_id": 12348, "customer_name": "Mei", "order_total": 7.25, "coupon": "SPRING"}"#,
 ];
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -43,6 +53,10 @@ impl Demo {
                 transactions(&sandbox)?,
                 "SELECT * FROM dataset_streaming.transacciones ORDER BY id",
             ),
+            Self::Kafka => (
+                orders(&sandbox, folder.path())?,
+                "SELECT * FROM SANDBOX.PUBLIC.ORDERS ORDER BY order_id",
+            ),
         };
         let state = folder.path().join("state");
         let options = JobOptions { until_end: true, ..JobOptions::with_state(&state) };
@@ -50,7 +64,11 @@ impl Demo {
 
         let mut out = io::stdout().lock();
         writeln!(out, "\n{rows}")?;
-        sandbox.bigquery().query_lines(rows)?.iter().try_for_each(|row| writeln!(out, "{row}"))?;
+        let rows = match self {
+            Self::Transactions => sandbox.bigquery().query_lines(rows)?,
+            Self::Kafka => sandbox.snowflake().query_lines(rows)?,
+        };
+        rows.iter().try_for_each(|row| writeln!(out, "{row}"))?;
         writeln!(out, "\nDead letters")?;
         for letter in DeadLetters::open(&state)? {
             dead_letters::print(&letter?, &mut out)?;
@@ -64,10 +82,7 @@ fn transactions(sandbox: &Sandbox) -> Result<Pipeline, Cause> {
     broker.create_topic(TOPIC)?;
     broker.create_subscription(SUBSCRIPTION, TOPIC)?;
     broker.publish_all(TOPIC, TRANSACTIONS.map(sandbox::pubsub::Message::new))?;
-    let mut out = io::stdout().lock();
-    writeln!(out, "Published to {TOPIC}, in a sandbox on this machine")?;
-    TRANSACTIONS.iter().try_for_each(|message| writeln!(out, "{message}"))?;
-    writeln!(out, "\nKeeping monto > 0, and appending to {TABLE}")?;
+    introduce(TOPIC, &TRANSACTIONS, &format!("Keeping monto > 0, and appending to {TABLE}"))?;
 
     let source = pubsub::subscription(SUBSCRIPTION)
         .endpoint(format!("http://{}", broker.endpoint()))
@@ -83,6 +98,36 @@ fn transactions(sandbox: &Sandbox) -> Result<Pipeline, Cause> {
         .filter("Positive", |t| t.monto > 0.0)
         .write("Store", sink);
     Ok(pipeline)
+}
+
+fn orders(sandbox: &Sandbox, empty_folder: &Path) -> Result<Pipeline, Cause> {
+    use sandbox::snowflake::{ACCOUNT, ROLE, TOKEN, WAREHOUSE};
+
+    sandbox.kafka().create_topic("orders", 2)?;
+    sandbox.kafka().publish("orders", ORDERS.map(sandbox::kafka::Record::new))?;
+    introduce(
+        "the Kafka topic orders",
+        &ORDERS,
+        "Streaming it into a new table, SANDBOX.PUBLIC.ORDERS",
+    )?;
+
+    // An empty home keeps the user's own connections out of the demonstration.
+    let sink = snowflake::table("SANDBOX.PUBLIC.ORDERS")
+        .home(empty_folder)
+        .url(sandbox.snowflake().endpoint());
+    let sink = sink.account(ACCOUNT).warehouse(WAREHOUSE).role(ROLE);
+    let sink = sink.authenticator("PROGRAMMATIC_ACCESS_TOKEN").token(TOKEN);
+    let pipeline = Pipeline::new();
+    pipeline.read("Read", kafka::source(sandbox.kafka().address("orders"))).write("Store", sink);
+    Ok(pipeline)
+}
+
+fn introduce(topic: &str, messages: &[&str], job: &str) -> io::Result<()> {
+    let messages = messages.join("\n");
+    writeln!(
+        io::stdout(),
+        "Published to {topic}, in a sandbox on this machine\n{messages}\n\n{job}"
+    )
 }
 
 fn print_ledger(ledger: &Ledger, out: &mut impl Write) -> io::Result<()> {

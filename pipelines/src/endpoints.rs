@@ -46,6 +46,7 @@ pub struct Endpoints {
 impl Endpoints {
     /// Starts a pipeline whose dead letters hold the source's own bytes.
     pub fn read(&self) -> Result<(Pipeline, PCollection<Message>), BadSetting> {
+        self.warn_of_idle_options()?;
         let pipeline = Pipeline::new();
         pipeline.keep_source_bytes();
         let messages = match Address::parse("--from", &self.from)? {
@@ -70,6 +71,31 @@ impl Endpoints {
             }
         };
         Ok((pipeline, messages))
+    }
+
+    /// One set of options often serves several jobs, so those of other connectors are no error.
+    fn warn_of_idle_options(&self) -> Result<(), BadSetting> {
+        let (from, to) = (Address::parse("--from", &self.from)?, Address::parse("--to", &self.to)?);
+        let uses = |is_it: fn(&Address<'_>) -> bool| [from, to].iter().any(is_it);
+        let groups = [
+            (
+                "Pub/Sub",
+                is_set(&self.pubsub) || is_set(&self.pubsub_sink),
+                uses(|a| matches!(a, Address::PubSub(_))),
+            ),
+            (
+                "Kafka",
+                is_set(&self.kafka) || is_set(&self.kafka_sink),
+                uses(|a| matches!(a, Address::Kafka(_))),
+            ),
+            ("BigQuery", is_set(&self.bigquery), matches!(to, Address::BigQuery(_))),
+            ("Snowflake", is_set(&self.snowflake), matches!(to, Address::Snowflake(_))),
+            ("column", is_set(&self.columns), !self.takes_any_field()),
+        ];
+        for (group, ..) in groups.iter().filter(|(_, is_given, is_used)| *is_given && !is_used) {
+            eprintln!("Warning: {group} options have no effect with this --from and --to.");
+        }
+        Ok(())
     }
 
     /// Whether the sink takes a row with a field that its other rows lack.
@@ -110,4 +136,8 @@ impl Endpoints {
         }
         Ok(())
     }
+}
+
+fn is_set<Options: Default + PartialEq>(options: &Options) -> bool {
+    *options != Options::default()
 }

@@ -140,6 +140,15 @@ fn max_dead_letters_fails_the_job_only_past_the_limit() {
 }
 
 #[test]
+fn options_that_do_not_apply_are_named() {
+    let scratch = Scratch::new();
+    scratch.write("in/a.jsonl", numbered(0..1));
+    let log = scratch.run(LOAD, &["--schema", "n:INTEGER", "--id-attribute", "n"]).ok().stderr;
+    assert!(log.contains("column options have no effect") && log.contains("Pub/Sub options have"));
+    assert!(!log.contains("Kafka"));
+}
+
+#[test]
 fn a_job_does_not_read_its_own_output() {
     let scratch = Scratch::new();
     scratch.write("in/a.jsonl", numbered(0..2));

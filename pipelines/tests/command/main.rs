@@ -3,6 +3,7 @@
 mod aggregate;
 mod backlog;
 mod files;
+mod matrix;
 mod snowflake;
 mod state;
 mod support;

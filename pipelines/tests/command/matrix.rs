@@ -5,7 +5,12 @@ use tidemill::sandbox::{Sandbox, kafka, pubsub};
 
 use crate::support::Scratch;
 
-const LINES: [&str; 4] = [r#"{"id": 1, "ok": true}"#, r#"{"id": 2, "ok": false}"#, r#"{"id": "#, r#"{"id": 3, "ok": true}"#];
+const LINES: [&str; 4] = [
+    r#"{"id": 1, "ok": true}"#,
+    r#"{"id": 2, "ok": false}"#,
+    r#"{"id": "#,
+    r#"{"id": 3, "ok": true}"#,
+];
 
 /// Fills a source, and gives the words that read it.
 type Source = fn(&Scratch, &Sandbox) -> String;
@@ -15,7 +20,10 @@ type Sink = (fn(&Sandbox) -> String, fn(&Scratch, &Sandbox) -> Vec<Value>);
 fn subscribe(sandbox: &Sandbox, name: &str) -> String {
     let topic = format!("projects/shop/topics/{name}");
     sandbox.pubsub().create_topic(&topic).unwrap();
-    sandbox.pubsub().create_subscription(&format!("projects/shop/subscriptions/{name}"), &topic).unwrap();
+    sandbox
+        .pubsub()
+        .create_subscription(&format!("projects/shop/subscriptions/{name}"), &topic)
+        .unwrap();
     topic
 }
 
@@ -33,7 +41,10 @@ const SOURCES: [Source; 3] = [
         "in.jsonl".to_owned()
     },
     |_, sandbox| {
-        sandbox.pubsub().publish_all(&subscribe(sandbox, "input"), LINES.map(pubsub::Message::new)).unwrap();
+        sandbox
+            .pubsub()
+            .publish_all(&subscribe(sandbox, "input"), LINES.map(pubsub::Message::new))
+            .unwrap();
         from_subscription("input")
     },
     |_, sandbox| {
@@ -48,7 +59,12 @@ const SINKS: [Sink; 5] = [
     (
         |sandbox| format!("pubsub:{}", subscribe(sandbox, "output")),
         |scratch, sandbox| {
-            scratch.run(&format!("load --to out --until-end --from {}", from_subscription("output")), &[]).ok();
+            scratch
+                .run(
+                    &format!("load --to out --until-end --from {}", from_subscription("output")),
+                    &[],
+                )
+                .ok();
             in_folder(scratch, sandbox)
         },
     ),
@@ -64,11 +80,18 @@ const SINKS: [Sink; 5] = [
     ),
     (
         |_| "bigquery:shop:sales.rows".to_owned(),
-        |_, sandbox| sandbox.bigquery().query("SELECT CAST(id AS INT64) AS id FROM `shop.sales.rows`").unwrap(),
+        |_, sandbox| {
+            sandbox
+                .bigquery()
+                .query("SELECT CAST(id AS INT64) AS id FROM `shop.sales.rows`")
+                .unwrap()
+        },
     ),
     (
         |_| "snowflake:SANDBOX.PUBLIC.ORDERS".to_owned(),
-        |_, sandbox| sandbox.snowflake().query(r#"SELECT id AS "id" FROM SANDBOX.PUBLIC.ORDERS"#).unwrap(),
+        |_, sandbox| {
+            sandbox.snowflake().query(r#"SELECT id AS "id" FROM SANDBOX.PUBLIC.ORDERS"#).unwrap()
+        },
     ),
 ];
 
@@ -79,9 +102,17 @@ fn every_source_feeds_every_sink() {
             let (mut scratch, sandbox) = (Scratch::new(), Sandbox::start().unwrap());
             scratch.env = sandbox.env();
             let route = format!("--from {} --to {}", source(&scratch, &sandbox), ready(&sandbox));
-            scratch.run(&format!("load {route} --where ok --until-end --state state --report report.json"), &[]).ok();
+            scratch
+                .run(
+                    &format!(
+                        "load {route} --where ok --until-end --state state --report report.json"
+                    ),
+                    &[],
+                )
+                .ok();
 
-            let mut ids: Vec<_> = rows(&scratch, &sandbox).iter().map(|row| row["id"].as_i64()).collect();
+            let mut ids: Vec<_> =
+                rows(&scratch, &sandbox).iter().map(|row| row["id"].as_i64()).collect();
             ids.sort();
             assert_eq!(ids, [Some(1), Some(3)], "{route}");
             assert_eq!(scratch.report(), [4, 2, 1, 0, 0, 1], "{route}");

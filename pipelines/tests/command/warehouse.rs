@@ -45,6 +45,19 @@ fn the_demo_shows_the_table_and_the_ledger() {
 }
 
 #[test]
+fn the_kafka_demo_shows_an_evolved_table() {
+    let shown = Scratch::new().run("demo kafka", &[]).ok().stdout;
+    assert!(
+        shown.contains(r#""COUPON":"SPRING""#) && shown.contains(r#""topic":"orders""#),
+        "{shown}"
+    );
+    assert!(
+        shown.contains("read 4, written 3, filtered 0, late 0, duplicates 0, dead letters 1"),
+        "{shown}"
+    );
+}
+
+#[test]
 fn each_bad_message_is_one_dead_letter_with_its_own_bytes() {
     let (scratch, sandbox) = subscribed();
     let too_large = format!(r#"{{"id": "{}", "monto": 1}}"#, "x".repeat(6_000_000));
