@@ -15,7 +15,9 @@ import pytest
 from test_kafka import PATIENCE, Job, Topic, totals_in
 
 MESSAGES = int(os.environ.get("MESSAGES", "500000"))
-WORDS = [f"{word}{n}" for n in range(500) for word in ("order", "parcel", "café", "note")]
+WORDS = [
+    f"{word}{n}" for n in range(500) for word in ("order", "parcel", "café", "note")
+]
 TABLES = {
     "bigquery": ("bigquery:shop:sales.orders", "`shop.sales.orders`"),
     "snowflake": ("snowflake:SANDBOX.PUBLIC.ORDERS", "SANDBOX.PUBLIC.ORDERS"),
@@ -29,7 +31,10 @@ def message(n, chance):
     row |= {f"price_{i}": chance.randrange(1_000_000) / 100 for i in range(3)}
     row |= {f"flag_{i}": chance.random() < 0.5 for i in range(2)}
     row |= {f"code_{i}": f"{chance.getrandbits(96):024x}" for i in range(6)}
-    row |= {"tags": chance.choices(WORDS, k=3), "shop": {"city": chance.choice(WORDS), "floor": n % 9}}
+    row |= {
+        "tags": chance.choices(WORDS, k=3),
+        "shop": {"city": chance.choice(WORDS), "floor": n % 9},
+    }
     head = json.dumps(row, ensure_ascii=False).encode()[:-1] + b', "note": "'
     note = " ".join(chance.choices(WORDS, k=100)).encode()[: 1022 - len(head)]
     return head + note.decode(errors="ignore").encode().ljust(1022 - len(head)) + b'"}'
@@ -48,17 +53,32 @@ def orders(kafka):
 @pytest.mark.parametrize("warehouse", TABLES)
 def test_speed(tidemill, tmp_path, sandbox, orders, warehouse):
     address, table = TABLES[warehouse]
-    job = Job(tidemill, tmp_path, orders.address, to=address, env=sandbox.env)
+    env = sandbox.env | {"SNOWFLAKE_HOME": str(sandbox.dir)}
+    job = Job(tidemill, tmp_path, orders.address, to=address, env=env)
     # GNU time reports the job's own peak, where a child of this process would inherit ours.
     usage = tmp_path / "usage"
     profiler = shlex.split(os.environ.get("PROFILER", ""))
-    job.command = ["/usr/bin/time", "-o", usage, "-f", "%U %S %M", *profiler, *job.command]
+    job.command = [
+        "/usr/bin/time",
+        "-o",
+        usage,
+        "-f",
+        "%U %S %M",
+        *profiler,
+        *job.command,
+    ]
     started = time.monotonic()
     report = job.run()
     wall = time.monotonic() - started
     user, system, peak_kib = map(float, usage.read_text().split())
 
     assert report["written"] == MESSAGES
-    assert totals_in(tidemill, sandbox, warehouse, table) == (MESSAGES, MESSAGES, sum(range(MESSAGES)))
+    assert totals_in(tidemill, sandbox, warehouse, table) == (
+        MESSAGES,
+        MESSAGES,
+        sum(range(MESSAGES)),
+    )
     megabytes, cpu = MESSAGES * 1024 / 1e6, user + system
-    print(f"{warehouse}: {megabytes / cpu:.0f} MB per CPU second ({cpu:.2f} s of CPU, {wall:.1f} s in all), {peak_kib / 1024:.0f} MB at most")
+    print(
+        f"{warehouse}: {megabytes / cpu:.0f} MB per CPU second ({cpu:.2f} s of CPU, {wall:.1f} s in all), {peak_kib / 1024:.0f} MB at most"
+    )

@@ -199,7 +199,17 @@ def to_bigquery(tidemill, sandbox):
     )
 
 
-@pytest.mark.parametrize("sink", ["to_kafka", "to_bigquery"])
+@pytest.fixture
+def to_snowflake(tidemill, sandbox):
+    table = "SANDBOX.PUBLIC.ORDERS"
+    env = sandbox.env | {"SNOWFLAKE_HOME": str(sandbox.dir)}
+    return (
+        {"to": f"snowflake:{table}", "env": env},
+        lambda: totals_in(tidemill, sandbox, "snowflake", table),
+    )
+
+
+@pytest.mark.parametrize("sink", ["to_kafka", "to_bigquery", "to_snowflake"])
 def test_a_million_records_arrive_once_each_through_faults(kafka, load, request, sink):
     arguments, totals = request.getfixturevalue(sink)
     topic = Topic(kafka, 7)

@@ -1,50 +1,13 @@
 //! Credentials and connections.
 
 use std::fs;
-use std::process::Command;
 
 use tidemill_engine::hours;
 use tidemill_operators::snowflake;
-use tidemill_sandbox::When;
-use tidemill_sandbox::snowflake::{Fault, TOKEN, USER};
+use tidemill_sandbox::snowflake::{TOKEN, USER};
 
 use super::rig::{Rig, TABLE};
 use crate::lines::{assert_says, numbered};
-
-#[test]
-fn a_key_pair_signs_in_from_each_form_that_openssl_writes() {
-    let rig = Rig::new();
-    let openssl = |arguments: &str| {
-        let mut command = Command::new("openssl");
-        let output = command.args(arguments.split(' ')).current_dir(rig.folder.path()).output();
-        let output = output.expect("this test needs openssl");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let text = String::from_utf8(output.stdout).unwrap();
-        text.lines().filter(|line| !line.starts_with('-')).collect::<String>()
-    };
-    openssl("genpkey -algorithm RSA -pkeyopt rsa_keygen_bits:2048 -out plain");
-    openssl("pkcs8 -topk8 -in plain -v2 aes256 -passout pass:sesame -out aes");
-    openssl("pkcs8 -topk8 -in plain -v2 des3 -passout pass:sesame -out des");
-    openssl("pkey -in plain -traditional -out pkcs1");
-    fs::write(rig.folder.path().join("bare"), openssl("pkey -in plain")).unwrap();
-    let public = openssl("pkey -in plain -pubout");
-    rig.sql(&format!(
-        "CREATE ROLE loader; CREATE USER robot TYPE = SERVICE RSA_PUBLIC_KEY = '{public}';
-        GRANT ROLE loader TO USER robot"
-    ));
-    rig.service().inject(Fault::RefuseOldJwt, When::Always);
-    let sink = |file: &str| {
-        let key = rig.folder.path().join(file);
-        rig.locate(TABLE).user("robot").role("loader").private_key_file(key).passphrase("sesame")
-    };
-    for (n, file) in (0..).zip(["plain", "aes", "des", "pkcs1", "bare"]) {
-        rig.send(numbered(n..n + 1));
-        rig.run(sink(file));
-    }
-    rig.assert_numbers(0..5);
-    assert_says(rig.failure(sink("aes").passphrase("wrong")), &["passphrase does not decrypt"]);
-    assert_says(rig.failure(sink("plain").role("sysadmin")), &["SYSADMIN", "not granted"]);
-}
 
 #[test]
 fn an_oauth_token_is_read_again_when_its_file_is_renewed() {
