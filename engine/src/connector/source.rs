@@ -101,6 +101,10 @@ pub trait SplitReader<T> {
     /// Learns that every checkpoint up to that of `epoch` is durable.
     fn durable(&mut self, _epoch: Epoch) {}
 
+    /// Learns that the sinks have also committed all that they prepared up to `epoch`. Only now
+    /// may a position be published that someone could go on from without the job's state.
+    fn committed(&mut self, _epoch: Epoch) {}
+
     /// Lets go of the service at a clean stop, once all that was handed over is durable. The
     /// job waits for the future, then takes one more checkpoint.
     fn close(&mut self) -> BoxFuture<'static, Result<(), Cause>> {

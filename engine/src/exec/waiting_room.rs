@@ -93,8 +93,8 @@ impl Feed for Gated {
         self.feed.end_epoch(snapshot)
     }
 
-    fn durable(&mut self, epoch: Epoch) {
-        self.feed.durable(epoch);
+    fn durable(&mut self, epoch: Epoch, committed: Epoch) {
+        self.feed.durable(epoch, committed);
     }
 
     fn close(&mut self) -> Vec<BoxFuture<'static, Result<()>>> {

@@ -34,7 +34,11 @@ pub(crate) enum Command {
     },
     /// For a stepped job: read all that is at hand.
     ReadAll,
-    Durable(Epoch),
+    /// Checkpoints are durable up to `epoch`, and their receipts committed up to `committed`.
+    Durable {
+        epoch: Epoch,
+        committed: Epoch,
+    },
     /// Close the readers and submit what is left of their work.
     CloseReaders,
     Exit,
@@ -219,7 +223,9 @@ impl Worker {
                     while feed.read()?.is_some() {}
                 }
             }
-            Command::Durable(epoch) => self.feeds.iter_mut().for_each(|feed| feed.durable(epoch)),
+            Command::Durable { epoch, committed } => {
+                self.feeds.iter_mut().for_each(|feed| feed.durable(epoch, committed))
+            }
             Command::CloseReaders => {
                 let closing = self.feeds.iter_mut().flat_map(|feed| feed.close()).collect();
                 self.uplink.submissions.send(Submission::Closing(closing)).ok();

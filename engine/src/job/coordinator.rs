@@ -204,6 +204,8 @@ impl Coordinator {
         }
         self.crew.command(Command::StopReading { close_windows: how != Finish::Stop });
         self.checkpoint().await?;
+        self.await_commits().await;
+        self.announce_durable();
         self.crew.command(Command::CloseReaders);
         let mut closing = Vec::new();
         for _ in 0..self.job.workers {
@@ -275,9 +277,15 @@ impl Coordinator {
         self.journal.commit(self.epoch).await?;
 
         self.committer.submit(receipts);
-        self.crew.command(Command::Durable(self.epoch));
+        self.announce_durable();
         self.uplink.monitor.publish(ledger);
         Ok(())
+    }
+
+    fn announce_durable(&self) {
+        let first_owed = self.journal.draft.owed.iter().map(|owed| owed.epoch).min();
+        let committed = first_owed.map_or(self.epoch, |Epoch(owed)| Epoch(owed - 1));
+        self.crew.command(Command::Durable { epoch: self.epoch, committed });
     }
 
     fn record(&mut self, mut snapshot: Snapshot) {

@@ -51,7 +51,7 @@ pub(crate) trait Feed {
     fn report(&mut self, gauges: &mut Gauges) -> Result<()>;
     fn close_windows(&mut self) -> Result<()>;
     fn end_epoch(&mut self, snapshot: &mut Snapshot) -> Result<()>;
-    fn durable(&mut self, epoch: Epoch);
+    fn durable(&mut self, epoch: Epoch, committed: Epoch);
     fn close(&mut self) -> Vec<BoxFuture<'static, Result<()>>>;
 }
 
@@ -357,8 +357,11 @@ impl<T: Data> Feed for Readers<T> {
         self.output.signal(&mut Signal::EndEpoch(snapshot))
     }
 
-    fn durable(&mut self, epoch: Epoch) {
-        self.splits.iter_mut().for_each(|split| split.reader.durable(epoch));
+    fn durable(&mut self, epoch: Epoch, committed: Epoch) {
+        for split in &mut self.splits {
+            split.reader.durable(epoch);
+            split.reader.committed(committed);
+        }
     }
 
     fn close(&mut self) -> Vec<BoxFuture<'static, Result<()>>> {

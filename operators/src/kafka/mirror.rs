@@ -1,4 +1,4 @@
-//! Copies durable positions to the job's consumer group, for tools that show lag.
+//! Copies committed positions to the job's consumer group, for tools that show lag.
 //!
 //! The job never resumes from them, so a failure here is only a warning.
 

@@ -114,6 +114,10 @@ pub(super) fn configure(
     if given.contains_key("sasl.username") {
         config.set("security.protocol", "sasl_ssl").set("sasl.mechanism", "SCRAM-SHA-512");
     }
+    // A mock broker writes transaction markers with no checksum.
+    if std::env::var("TIDEMILL_KAFKA_WITHOUT_CRC").is_ok_and(|named| named == brokers) {
+        config.set("check.crcs", "false");
+    }
     // The OpenSSL that is built in does not know where this system keeps its certificates.
     if !given.contains_key("ssl.ca.pem") {
         let bundle = std::env::var("SSL_CERT_FILE").ok().filter(|path| !path.is_empty());

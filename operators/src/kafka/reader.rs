@@ -24,7 +24,7 @@ pub(super) struct Reader {
     pumping: Arc<Pumping>,
     track: usize,
     position: Position,
-    /// The next offsets in the checkpoints that are not yet durable.
+    /// The next offsets in the checkpoints whose rows are not yet committed.
     saved: VecDeque<(Epoch, Option<i64>)>,
     /// The timestamps of the last records, newest first, less those that lie in the future.
     recent: VecDeque<Timestamp>,
@@ -113,7 +113,7 @@ impl SplitReader<Message> for Reader {
         Ok(checkpoint.set_position(&self.position)?)
     }
 
-    fn durable(&mut self, epoch: Epoch) {
+    fn committed(&mut self, epoch: Epoch) {
         while let Some((_, next)) = self.saved.pop_front_if(|(saved, _)| *saved <= epoch) {
             let next = next.filter(|_| !self.plan.is_deleted(&self.partition));
             self.plan.mirror.set(&self.partition, next);

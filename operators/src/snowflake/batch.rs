@@ -32,23 +32,27 @@ pub(super) struct Token {
     pub epoch: u64,
     pub worker: usize,
     pub batch: usize,
+    /// Drawn by the writer, since a copy of the state would count the same epochs again.
+    pub nonce: u32,
 }
 
 impl Token {
     pub fn parse(text: &str) -> Option<Self> {
         let (epoch, rest) = text.split_once('-')?;
-        let (worker, batch) = rest.split_once('-')?;
+        let (worker, rest) = rest.split_once('-')?;
+        let (batch, nonce) = rest.split_once('-')?;
         Some(Self {
             epoch: epoch.parse().ok()?,
             worker: worker.parse().ok()?,
             batch: batch.parse().ok()?,
+            nonce: nonce.parse().ok()?,
         })
     }
 }
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016}-{:06}-{:08}", self.epoch, self.worker, self.batch)
+        write!(f, "{:016}-{:06}-{:08}-{:010}", self.epoch, self.worker, self.batch, self.nonce)
     }
 }
 

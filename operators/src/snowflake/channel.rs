@@ -186,7 +186,11 @@ impl<'a> Delivery<'a> {
     }
 
     fn token_of(&self, status: &Status) -> Result<Option<Token>, Cause> {
-        let own = |text: &str| Token::parse(text).filter(|token| Some(*token) <= self.last());
+        let is_own = |token: &Token| {
+            Some(*token) <= self.before.committed
+                || self.batches.iter().any(|(own, _)| own == token)
+        };
+        let own = |text: &str| Token::parse(text).filter(is_own);
         status
             .committed
             .as_deref()

@@ -177,7 +177,7 @@ impl Screen {
             if rule != Some(Rule::Evolve) {
                 return Ok(true);
             }
-        } else if field.is_whole && need(peek, value) != Need::Any {
+        } else if field.is_whole && has_fraction(peek, value) {
             return Err(format!(
                 "field `{key}` has a fraction, which its column of whole numbers would round; \
                 replace that column with a FLOAT or a NUMBER with a scale"
@@ -241,6 +241,15 @@ impl Screen {
         let noted = |field: &mut Field| field.need.take().map(|need| (field.key.to_string(), need));
         self.fields.iter_mut().filter_map(noted).collect()
     }
+}
+
+/// Snowflake reads a number out of a string too.
+#[inline]
+fn has_fraction(peek: Peek, value: &[u8]) -> bool {
+    let [b'"', quoted @ .., b'"'] = value else { return need(peek, value) != Need::Any };
+    let quoted = quoted.trim_ascii();
+    let is_number = str::from_utf8(quoted).is_ok_and(|text| text.parse::<f64>().is_ok());
+    is_number && need(Peek::Minus, quoted) != Need::Any
 }
 
 #[inline]

@@ -106,7 +106,7 @@ impl Writer {
         self.press.output_bytes = 0;
         let (permit, prefix) = (self.staging.take(), self.channel_prefix.clone());
         let (worker, generation) = (self.worker, self.generation);
-        let channels = self.service.client.settings.channels;
+        let (channels, nonce) = (self.service.client.settings.channels, rand::random());
         Box::pin(async move {
             let mut settling = Vec::new();
             for (table, packed) in tables? {
@@ -118,7 +118,7 @@ impl Writer {
                 for (number, batch) in settled.into_iter().enumerate() {
                     // The stride keeps busy workers off the same channels.
                     let channel = format!("{prefix}_{}", (worker * 5 + number) % channels);
-                    let token = Token { epoch: epoch.0, worker, batch: number };
+                    let token = Token { epoch: epoch.0, worker, batch: number, nonce };
                     prepared.rows += batch.rows;
                     batches.push((Route { table: table.clone(), channel }, token, batch));
                 }

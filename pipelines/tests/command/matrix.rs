@@ -73,9 +73,17 @@ const SINKS: [Sink; 5] = [
             sandbox.kafka().create_topic("output", 2).unwrap();
             sandbox.kafka().address("output")
         },
-        |_, sandbox| {
-            let records = sandbox.kafka().records("output").unwrap().into_iter();
-            records.map(|record| serde_json::from_slice(&record.value.unwrap()).unwrap()).collect()
+        |scratch, sandbox| {
+            scratch
+                .run(
+                    &format!(
+                        "load --to out --until-end --from {}",
+                        sandbox.kafka().address("output")
+                    ),
+                    &[],
+                )
+                .ok();
+            in_folder(scratch, sandbox)
         },
     ),
     (

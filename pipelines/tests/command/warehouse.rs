@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 use tidemill::sandbox::pubsub::Message;
-use tidemill::sandbox::{Sandbox, When, bigquery, pubsub};
+use tidemill::sandbox::{Code, Sandbox, When, bigquery, kafka, pubsub};
 
 use crate::support::{Scratch, wait_until};
 
@@ -217,4 +217,39 @@ fn a_job_resumes_against_a_restarted_sandbox() {
             .ok();
         assert_eq!(ids(&sandbox), ["a"]);
     }
+}
+
+#[test]
+fn a_quoted_fraction_is_not_rounded_into_a_snowflake_column() {
+    let (scratch, sandbox) = subscribed();
+    let load =
+        "load --from in --to snowflake:SANDBOX.PUBLIC.PRICES --state state --report report.json";
+    scratch.write("in/a", r#"{"p": 10}"#);
+    scratch.run(load, &[]).ok();
+    scratch.write("in/b", "{\"p\": \"10.5\"}\n{\"p\": \"12\"}");
+    scratch.run(load, &[]).ok();
+    assert_eq!(scratch.report(), [3, 2, 0, 0, 0, 1]);
+    let stored =
+        sandbox.snowflake().query("SELECT p FROM SANDBOX.PUBLIC.PRICES ORDER BY p").unwrap();
+    assert_eq!(stored, [json!({"P": 10}), json!({"P": 12})]);
+}
+
+#[test]
+fn kafka_s_group_does_not_run_ahead_of_the_sink() {
+    let (scratch, sandbox) = subscribed();
+    sandbox.kafka().create_topic("orders", 1).unwrap();
+    sandbox.kafka().publish("orders", [kafka::Record::new(r#"{"id": "a"}"#)]).unwrap();
+    let outage = bigquery::Fault::Fail(bigquery::Call::FlushRows, Code::Unavailable);
+    sandbox.bigquery().inject(outage, When::Always);
+    let load = format!(
+        "load --from {} --to bigquery:my-project:dataset_streaming.transacciones --job-name j",
+        sandbox.kafka().address("orders")
+    );
+    let lost = scratch.spawn(&load, &["--state", "lost", "--checkpoint-every", "10ms"]);
+    wait_until("the commit has failed for a while", || sandbox.bigquery().strikes(outage) > 5);
+    drop(lost);
+
+    sandbox.bigquery().clear_faults();
+    scratch.run(&load, &["--start", "group:tidemill-j", "--until-end"]).ok();
+    assert_eq!(ids(&sandbox), ["a"]);
 }

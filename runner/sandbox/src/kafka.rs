@@ -78,8 +78,9 @@ impl Kafka {
         Ok(kafka)
     }
 
-    pub(crate) fn env(&self) -> (String, String) {
-        (BROKERS_VARIABLE.to_owned(), self.brokers.clone())
+    pub(crate) fn env(&self) -> [(String, String); 2] {
+        [BROKERS_VARIABLE, "TIDEMILL_KAFKA_WITHOUT_CRC"]
+            .map(|name| (name.to_owned(), self.brokers.clone()))
     }
 
     fn order(&self, order: impl FnOnce(&Mock) -> KafkaResult<()> + Send + 'static) -> Result<()> {

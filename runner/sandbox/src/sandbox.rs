@@ -104,7 +104,7 @@ impl Sandbox {
         let pubsub = (pubsub::HOST_VARIABLE.to_owned(), self.pubsub.endpoint());
         let variables = [pubsub].into_iter().chain(self.bigquery.env()).chain(self.snowflake.env());
         #[cfg(feature = "kafka")]
-        let variables = variables.chain([self.kafka.env()]);
+        let variables = variables.chain(self.kafka.env());
         variables.collect()
     }
 

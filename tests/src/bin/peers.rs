@@ -65,15 +65,15 @@ struct Total {
 }
 
 fn etl(lines: &PCollection<Message>) -> PCollection<Event> {
-    lines.parse_json::<Transaction>("Parse").filter("Positive", |t| t.amount_cents > 0).map(
-        "Reshape",
-        |t| Event {
-            id: t.id,
-            account: t.account,
-            amount_cents: t.amount_cents,
-            timestamp_ms: t.timestamp.millis(),
-        },
-    )
+    lines.parse_json::<Transaction>("Parse").filter_map("Positive", |t| {
+        let Transaction { id, account, amount_cents, timestamp } = t;
+        (amount_cents > 0).then(|| Event {
+            id,
+            account,
+            amount_cents,
+            timestamp_ms: timestamp.millis(),
+        })
+    })
 }
 
 fn totals(

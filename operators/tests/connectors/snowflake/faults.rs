@@ -168,7 +168,10 @@ fn an_old_copy_of_the_state_is_refused() {
     rig.send(numbered(5..10));
     rig.run(rig.sink());
     rig.config.state = copy;
-    assert_says(rig.failure(rig.sink()), &["ahead of this state"]);
+    // The second run finds a receipt of its own state that has the other run's numbers.
+    for _ in 0..2 {
+        assert_says(rig.failure(rig.sink()), &["ahead of this state"]);
+    }
     rig.assert_numbers(0..10);
 }
 
