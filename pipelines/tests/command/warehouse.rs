@@ -235,7 +235,7 @@ fn a_quoted_fraction_is_not_rounded_into_a_snowflake_column() {
 }
 
 #[test]
-fn kafka_s_group_does_not_run_ahead_of_the_sink() {
+fn the_consumer_group_does_not_run_ahead_of_the_sink() {
     let (scratch, sandbox) = subscribed();
     sandbox.kafka().create_topic("orders", 1).unwrap();
     sandbox.kafka().publish("orders", [kafka::Record::new(r#"{"id": "a"}"#)]).unwrap();
@@ -250,6 +250,7 @@ fn kafka_s_group_does_not_run_ahead_of_the_sink() {
     drop(lost);
 
     sandbox.bigquery().clear_faults();
-    scratch.run(&load, &["--start", "group:tidemill-j", "--until-end"]).ok();
+    // Had the group been given an offset, a job on new state would refuse to start.
+    scratch.run(&load, &["--until-end"]).ok();
     assert_eq!(ids(&sandbox), ["a"]);
 }
