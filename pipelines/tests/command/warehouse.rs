@@ -237,20 +237,23 @@ fn a_quoted_fraction_is_not_rounded_into_a_snowflake_column() {
 #[test]
 fn the_consumer_group_does_not_run_ahead_of_the_sink() {
     let (scratch, sandbox) = subscribed();
-    sandbox.kafka().create_topic("orders", 1).unwrap();
-    sandbox.kafka().publish("orders", [kafka::Record::new(r#"{"id": "a"}"#)]).unwrap();
-    let outage = bigquery::Fault::Fail(bigquery::Call::FlushRows, Code::Unavailable);
-    sandbox.bigquery().inject(outage, When::Always);
+    let publish = |row| sandbox.kafka().publish("orders", [kafka::Record::new(row)]).unwrap();
     let load = format!(
         "load --from {} --to bigquery:my-project:dataset_streaming.transacciones --job-name j",
         sandbox.kafka().address("orders")
     );
+    sandbox.kafka().create_topic("orders", 1).unwrap();
+    publish(r#"{"id": "a"}"#);
+    scratch.run(&load, &["--state", "lost", "--until-end"]).ok();
+
+    publish(r#"{"id": "b"}"#);
+    let outage = bigquery::Fault::Fail(bigquery::Call::FlushRows, Code::Unavailable);
+    sandbox.bigquery().inject(outage, When::Always);
     let lost = scratch.spawn(&load, &["--state", "lost", "--checkpoint-every", "10ms"]);
     wait_until("the commit has failed for a while", || sandbox.bigquery().strikes(outage) > 5);
     drop(lost);
 
     sandbox.bigquery().clear_faults();
-    // Had the group been given an offset, a job on new state would refuse to start.
-    scratch.run(&load, &["--until-end"]).ok();
-    assert_eq!(ids(&sandbox), ["a"]);
+    scratch.run(&load, &["--start", "group:tidemill-j", "--until-end"]).ok();
+    assert_eq!(ids(&sandbox), ["a", "b"]);
 }
