@@ -72,8 +72,8 @@ impl Journal {
     /// Makes the draft durable as the checkpoint of `epoch`. If nothing has changed, the last
     /// checkpoint already stands for it and nothing is written.
     pub async fn commit(&mut self, epoch: Epoch) -> Result<(), StateError> {
-        if let Some(compaction) = self.compaction.take_if(|running| running.is_finished()) {
-            compaction.apply(&mut self.draft.deltas).await?;
+        if self.compaction.as_ref().is_some_and(Compaction::is_finished) {
+            self.await_compaction().await?;
         }
         self.write_letters().await?;
         self.write_sections().await?;
@@ -97,6 +97,14 @@ impl Journal {
             self.compaction = Some(Compaction::start(store, &self.draft.deltas, first, name));
         }
         Ok(())
+    }
+
+    /// Waits for a compaction that is under way, and puts its result in the draft.
+    pub async fn await_compaction(&mut self) -> Result<(), StateError> {
+        match self.compaction.take() {
+            Some(compaction) => compaction.apply(&mut self.draft.deltas).await,
+            None => Ok(()),
+        }
     }
 
     /// Removes what earlier generations wrote and no checkpoint came to name.

@@ -214,6 +214,8 @@ impl Coordinator {
             }
         }
         try_join_all(closing).await?;
+        // Otherwise a job that only ever runs briefly would gather deltas without end.
+        self.journal.await_compaction().await?;
         loop {
             self.await_commits().await;
             self.checkpoint().await?;
